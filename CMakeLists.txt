@@ -1,0 +1,24 @@
+cmake_minimum_required(VERSION 3.25)
+project(drover VERSION 0.1.0 LANGUAGES C CXX DESCRIPTION "An actor engine that runs Codex agents")
+
+option(DROVER_BUILD_TESTS "Build the tests, the examples and the benchmark's tools" ${PROJECT_IS_TOP_LEVEL})
+option(DROVER_WERROR "Treat warnings as errors" OFF)
+option(DROVER_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+
+include(GNUInstallDirs)
+include(cmake/dependencies.cmake)
+include(cmake/targets.cmake)
+
+add_subdirectory(src/drover)
+include(cmake/install.cmake)
+
+if(DROVER_BUILD_TESTS)
+  add_subdirectory(examples)
+  add_subdirectory(bench)
+  add_subdirectory(tests)
+endif()

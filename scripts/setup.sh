@@ -1,0 +1,72 @@
+# shellcheck shell=bash
+# Sourced by the scripts beside it. Set-up talks on stderr only.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+
+build_packages=(
+  ca-certificates ccache cmake g++ mold ninja-build
+  catch2 libarchive-dev libboost-filesystem1.81-dev libboost-json1.81-dev libboost-url1.81-dev
+  libboost1.81-dev libcaf-dev libcli11-dev libfmt-dev libsimdjson-dev libspdlog-dev libsqlite3-dev
+  libsqlitecpp-dev libssl-dev libtomlplusplus-dev libvalijson-dev
+)
+
+as_root() {
+  if ((EUID == 0)); then
+    "$@"
+  elif command -v sudo >/dev/null; then
+    sudo "$@"
+  else
+    echo "This needs root or sudo: $*" >&2
+    return 1
+  fi
+}
+
+# Installs those of the given Debian packages that are missing.
+need_packages() {
+  local installed package missing=()
+  if ! command -v dpkg-query >/dev/null; then
+    echo "This is not Debian; going on as if these were installed: $*" >&2
+    return
+  fi
+  installed=$(dpkg-query --show --showformat=' ${Package}:${db:Status-Status} ' "$@" 2>/dev/null || true)
+  for package in "$@"; do
+    [[ $installed == *" $package:installed "* ]] || missing+=("$package")
+  done
+  ((${#missing[@]} > 0)) || return 0
+  echo "Installing ${missing[*]}" >&2
+  as_root apt-get update -qq >&2 </dev/null
+  as_root env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -qq --yes --no-install-recommends "${missing[@]}" >&2 </dev/null
+}
+
+# The user's own npm will do, wherever it came from.
+need_build_tools() {
+  local extra=()
+  command -v npm >/dev/null || extra+=(npm)
+  need_packages "${build_packages[@]}" "${extra[@]}" "$@"
+}
+
+# A compiler takes up to 1.5 GiB here.
+build_jobs() {
+  local by_memory cores
+  by_memory=$(awk '/^MemAvailable:/ { print int($2 / 1500000) }' /proc/meminfo)
+  cores=$(nproc)
+  echo $((by_memory < 1 ? 1 : by_memory < cores ? by_memory : cores))
+}
+
+# build PRESET [TARGET...]. Two at once take turns.
+build() {
+  local preset=$1 folder=$root/build/$1
+  shift
+  mkdir -p "$folder"
+  (
+    flock 9
+    [[ -f $folder/build.ninja ]] || cmake -S "$root" --preset "$preset"
+    if [[ -t 2 && ! -f $folder/drover ]]; then
+      ninja -C "$folder" -j "$(build_jobs)" "$@"
+    else
+      [[ -f $folder/drover ]] || echo "Building Drover ($preset); the first time takes a few minutes"
+      cd "$folder" && ninja --quiet -j "$(build_jobs)" "$@" | sed '/^ninja: no work to do/d'
+    fi
+  ) 9>"$folder/build.lock" >&2 </dev/null
+}

@@ -1,0 +1,65 @@
+#include <drover/actors/watchdog.hpp>
+
+#include <fmt/core.h>
+
+namespace drover {
+
+Watchdog::Watchdog(Self& self, SessionHandle session, std::function<bool()> is_busy,
+                   std::function<void(const Error&)> on_failure)
+    : self_(self),
+      session_(std::move(session)),
+      is_busy_(std::move(is_busy)),
+      on_failure_(std::move(on_failure)) {}
+
+void Watchdog::start() {
+  running_ = true;
+  probed_silence_.reset();
+  progress();
+  check();
+}
+
+void Watchdog::stop() {
+  running_ = false;
+  timer_ = {};
+  probe_deadline_ = {};
+}
+
+void Watchdog::check() {
+  const auto& timeouts = session_->services.settings.timeouts;
+  if (is_busy_()) progress();
+  const auto silence = std::chrono::floor<Duration>(self_.now() - last_progress_);
+  if (silence >= timeouts.stall) {
+    return on_failure_({ErrorCode::stalled, fmt::format("the turn made no progress for {} s",
+                                                        silence.count() / 1000)});
+  }
+  // The probe gets the last quarter of the time.
+  const auto patience = timeouts.unreachable - timeouts.unreachable / 4;
+  if (silence >= patience && probed_silence_ != last_progress_) probe();
+  const auto wait = silence < patience ? patience - silence : patience;
+  timer_ = self_.after(std::min(wait, timeouts.stall - silence), [this] { check(); });
+}
+
+void Watchdog::probe() {
+  probed_silence_ = last_progress_;
+  const auto deadline = session_->services.settings.timeouts.unreachable / 4;
+  probe_deadline_ = self_.after(deadline, [this, since = last_progress_] { on_probed(since, false); });
+  self_.offload(
+      session_->services.blocking,
+      [session = session_, deadline] {
+        return session->services.provisioner.is_reachable(session->choices.provider, deadline);
+      },
+      [this, since = last_progress_](Result<bool> reachable) {
+        on_probed(since, !reachable.ok() || reachable.value());
+      });
+}
+
+void Watchdog::on_probed(Time silent_since, bool reachable) {
+  if (!running_ || probed_silence_ != silent_since) return;
+  probe_deadline_ = {};
+  if (reachable || last_progress_ != silent_since) return;
+  const auto& url = session_->choices.provider.base_url;
+  on_failure_({ErrorCode::connection_failed,
+               fmt::format("cannot connect to {}", url.empty() ? "the model's endpoint" : url)});
+}
+
+}  // namespace drover

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <drover/messages/prompt.hpp>
+#include <drover/messages/settings.hpp>
+
+namespace drover::batch {
+
+/// One session's work.
+struct Task {
+  std::string id;  ///< Empty if none was given.
+  std::vector<Prompt> prompts;
+  SessionSettings settings;
+};
+
+/// Reads and checks a task's JSON, and the files that it names. Throws `Failure`.
+Task parse_task(std::string_view json);
+
+/// Changes whenever the task's work does, however it is spelled.
+std::string task_hash(const Task& task);
+
+/// A JSON Schema from a file as editors save it.
+RawJson read_schema_file(const std::filesystem::path& file);
+
+/// A task's key or column in its plain spelling: `Output Schema` is `output_schema`.
+std::string plain_key(std::string_view key);
+
+}  // namespace drover::batch

@@ -1,0 +1,168 @@
+#include <drover/codex/thread_config.hpp>
+#include <drover/messages/settings_json.hpp>
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+namespace drover::codex {
+namespace {
+
+/// The id of our provider and of our permission profile.
+constexpr const char* own_id = "drover";
+
+constexpr std::int64_t default_tool_output_tokens = 12'000;
+constexpr std::size_t bytes_per_token = 4;
+
+/// Off in each home and again in each thread, where `config` could turn them on. They store the
+/// environment on disk, contact other hosts, or retry a dead endpoint for ever.
+constexpr std::array switched_off{
+    "features.shell_snapshot", "features.shell_snapshot_v2",
+    "features.plugins",        "features.apps",
+    "analytics.enabled",       "features.unbounded_connection_retries",
+};
+
+/// Keys of `config` that would undo the sandbox, the trust list or the choice of endpoint.
+constexpr std::array reserved{
+    "sandbox_mode", "sandbox_workspace_write", "default_permissions", "permissions", "projects",
+    "profile",      "openai_base_url",         "chatgpt_base_url",    "model_provider",
+};
+
+bool is_confined(Sandbox sandbox) {
+  return sandbox == Sandbox::read_only || sandbox == Sandbox::workspace_write;
+}
+
+template <class Map>
+json::object to_object(const Map& map) {
+  json::object object;
+  for (const auto& [key, value] : map) object[key] = value;
+  return object;
+}
+
+void add_provider(json::object& config, const Provider& provider) {
+  const auto& endpoint = provider.endpoint;
+  if (endpoint.context_window) config["model_context_window"] = *endpoint.context_window;
+  if (!endpoint.login.empty()) return;
+  // A key in a thread's config travels on stdin alone: no environment or file ever holds it.
+  json::object own{{"name", own_id},
+                   {"base_url", provider.base_url},
+                   {"wire_api", "responses"},
+                   {"requires_openai_auth", false}};
+  if (!provider.key.empty()) own["experimental_bearer_token"] = provider.key;
+  if (!provider.query.empty()) own["query_params"] = to_object(provider.query);
+  if (!endpoint.headers.empty()) own["http_headers"] = to_object(endpoint.headers);
+  merge_at(config, fmt::format("model_providers.{}", own_id), std::move(own));
+  auto& merged = config["model_providers"].as_object()[own_id].as_object();
+  for (const char* other_source : {"env_key", "auth"}) merged.erase(other_source);
+}
+
+void add_profile(json::object& config, const Choices& choices, const Confinement& confinement) {
+  json::object filesystem;
+  for (const auto& path : confinement.writable) filesystem[path.string()] = "write";
+  for (const auto& path : confinement.read_only) filesystem[path.string()] = "read";
+  for (const auto& path : confinement.hidden) filesystem[path.string()] = "deny";
+  json::object profile;
+  profile["extends"] = choices.sandbox == Sandbox::read_only ? ":read-only" : ":workspace";
+  profile["filesystem"] = std::move(filesystem);
+  if (choices.given.network.value_or(false)) merge_at(profile, "network.enabled", true);
+  config["default_permissions"] = own_id;
+  config["permissions"].emplace_object()[own_id] = std::move(profile);
+}
+
+json::object thread_config(const Choices& choices, const Surroundings& surroundings) {
+  const auto& given = choices.given;
+  auto config = read_config(given.config);
+  for (const char* key : reserved) config.erase(key);
+  for (const char* key : switched_off) merge_at(config, key, false);
+  add_provider(config, choices.provider);
+  if (is_confined(choices.sandbox)) add_profile(config, choices, surroundings.confinement);
+  if (const auto effort = given.effort ? given.effort : choices.provider.endpoint.effort) {
+    config["model_reasoning_effort"] = *effort;
+  }
+  // Left alone, the limit depends on the model, and a receipt could not report a cut.
+  if (!given.tools.empty()) config.emplace("tool_output_token_limit", default_tool_output_tokens);
+
+  // A login shell would bring back the user's secrets, and drop `apply_patch` from PATH.
+  config["allow_login_shell"] = false;
+  auto& policy = config["shell_environment_policy"].emplace_object();
+  policy["inherit"] = "none";
+  policy["set"] = to_object(surroundings.command_environment);
+
+  // Codex trusts a project that it is told nothing about, and then starts the project's programs.
+  auto& projects = config["projects"].emplace_object();
+  for (const auto& [folder, trusted] : surroundings.trusted) {
+    projects[folder.string()].emplace_object()["trust_level"] = trusted ? "trusted" : "untrusted";
+  }
+  return config;
+}
+
+JsonWriter thread_params(const Choices& choices, const Surroundings& surroundings) {
+  JsonWriter params;
+  params.add("cwd", choices.cwd.string()).add("approvalPolicy", "on-request");
+  params.add("approvalsReviewer", "user");
+  params.add("modelProvider", choices.provider.endpoint.login.empty() ? own_id : "openai");
+  if (choices.given.model) params.add("model", *choices.given.model);
+  if (!is_confined(choices.sandbox)) params.add("sandbox", "danger-full-access");
+  if (!surroundings.instructions.empty()) {
+    params.add("developerInstructions", surroundings.instructions);
+  }
+  params.add("config", serialize_json(thread_config(choices, surroundings)));
+  return params;
+}
+
+RawJson tool_catalog(const std::vector<Tool>& tools) {
+  std::vector<RawJson> catalog;
+  for (const auto& tool : tools) {
+    JsonWriter entry;
+    entry.add("type", "function").add("name", tool.name).add("description", tool.description);
+    catalog.push_back(entry.add("inputSchema", tool.input_schema).done());
+  }
+  return json_array(catalog);
+}
+
+}  // namespace
+
+Request start_thread(const Choices& choices, const Surroundings& surroundings) {
+  auto params = thread_params(choices, surroundings);
+  if (choices.history == History::journal) {
+    params.add("ephemeral", true).add("experimentalRawEvents", true);
+  }
+  if (!choices.given.tools.empty()) params.add("dynamicTools", tool_catalog(choices.given.tools));
+  return {"thread/start", params.done()};
+}
+
+Request resume_thread(const Choices& choices, const Surroundings& surroundings,
+                      std::string_view thread) {
+  auto params = thread_params(choices, surroundings);
+  return {"thread/resume", params.add("threadId", thread).add("excludeTurns", true).done()};
+}
+
+std::size_t tool_output_limit(const SessionSettings& settings) {
+  const auto tokens = JsonView(settings.config.text)["tool_output_token_limit"].integer();
+  return static_cast<std::size_t>(tokens.value_or(default_tool_output_tokens)) * bytes_per_token;
+}
+
+bool reaches_out(const SessionSettings& settings) {
+  const JsonView config(settings.config.text);
+  constexpr std::array keys{"mcp_servers", "hooks", "notify", "otel", "agents", "features"};
+  return std::ranges::any_of(keys, [&](const char* key) { return config[key].exists(); });
+}
+
+std::string home_config(bool login, std::string_view login_url) {
+  std::string text =
+      "cli_auth_credentials_store = \"file\"\n"
+      "thread_unload_delay_secs = 0\n";
+  for (const char* key : switched_off) text += fmt::format("{} = false\n", key);
+  if (!login) {
+    // Each thread brings its provider. This one keeps Codex from contacting its built-in one.
+    text +=
+        "features.api_key_model_discovery = false\n"
+        "model_provider = \"none\"\n"
+        "model_providers.none = { name = \"none\", base_url = \"http://127.0.0.1:0\" }\n";
+  } else if (!login_url.empty()) {
+    text += fmt::format("openai_base_url = {0}\nchatgpt_base_url = {0}\n", json_string(login_url).text);
+  }
+  return text;
+}
+
+}  // namespace drover::codex

@@ -1,0 +1,59 @@
+#pragma once
+
+// Settings as Codex spells them.
+
+#include <drover/codex/wire.hpp>
+#include <drover/messages/settings.hpp>
+
+#include <set>
+
+namespace drover::codex {
+
+/// Where model requests go.
+struct Provider {
+  std::string base_url;  ///< With no query. May be empty for a login.
+  std::map<std::string, std::string> query;
+  std::string key;
+  Endpoint endpoint;
+};
+
+/// A session's settings with nothing left to choose.
+struct Choices {
+  SessionSettings given;
+  std::filesystem::path cwd;  ///< Canonical.
+  Sandbox sandbox = Sandbox::workspace_write;
+  History history = History::native;
+  Provider provider;
+};
+
+/// Where a sandbox differs from Codex's own.
+struct Confinement {
+  std::set<std::filesystem::path> hidden;
+  std::set<std::filesystem::path> read_only;
+  std::set<std::filesystem::path> writable;
+};
+
+/// What the machine adds to a session's choices.
+struct Surroundings {
+  Environment command_environment;
+  Confinement confinement;
+  std::map<std::filesystem::path, bool> trusted;  ///< For the working folder and all above it.
+  std::string instructions;                       ///< The session's own, and the project's.
+};
+
+Request start_thread(const Choices& choices, const Surroundings& surroundings);
+
+/// Codex forgets a thread's settings, so this carries all of them again.
+Request resume_thread(const Choices& choices, const Surroundings& surroundings,
+                      std::string_view thread);
+
+/// The length in bytes past which the model sees only a part of a host tool's result.
+std::size_t tool_output_limit(const SessionSettings& settings);
+
+/// Whether `config` can make Codex start programs or contact hosts of its own.
+bool reaches_out(const SessionSettings& settings);
+
+/// A home's `config.toml`. It holds no secret and nothing of any one session.
+std::string home_config(bool login, std::string_view login_url);
+
+}  // namespace drover::codex

@@ -1,0 +1,260 @@
+#include <drover/codex/classify.hpp>
+#include <drover/codex/translator.hpp>
+
+#include <fmt/core.h>
+
+namespace drover::codex {
+namespace {
+
+std::string joined(const JsonView& parts) {
+  std::string text;
+  for (const auto& part : parts.items()) {
+    if (!text.empty()) text += "\n\n";
+    text += part.text();
+  }
+  return text;
+}
+
+std::string with_details(const JsonView& summary, const JsonView& details) {
+  return details.exists() ? fmt::format("{} ({})", summary.text(), details.text()) : summary.text();
+}
+
+/// Items that take as long as they like, and have no tool events from this class.
+bool is_opaque_tool(std::string_view type) {
+  return type == "dynamicToolCall" || type == "collabAgentToolCall" || type == "sleep" ||
+         type == "imageGeneration";
+}
+
+}  // namespace
+
+void Translator::begin(TurnId turn, std::string codex_turn) {
+  turn_ = {.id = std::move(turn), .codex_id = std::move(codex_turn)};
+  tools_.begin_turn();
+}
+
+TurnFinished Translator::end() {
+  close_step();
+  auto outcome = std::exchange(turn_, {}).outcome;
+  if (outcome.status != TurnStatus::completed) outcome.text.clear();
+  return outcome;
+}
+
+bool Translator::is_current(const Message& message) const {
+  return message.agent.empty() && is_current(JsonView(message.body.text));
+}
+
+bool Translator::is_current(const JsonView& params) const {
+  const auto id = params["turnId"];
+  return !turn_.id.empty() && (id.exists() ? id : params["turn"]["id"]).text() == turn_.codex_id;
+}
+
+Translator::Signal Translator::translate(const Message& message) {
+  const auto& method = message.method;
+  const JsonView params(message.body.text);
+  const bool root = message.agent.empty();
+  const bool current = root && is_current(params);
+  if (current) {
+    if (const auto signal = translate_in_turn(method, params)) return *signal;
+  } else if (method == "rawResponseItem/completed") {
+    return Signal::none;
+  }
+  if (root && translate_any_time(method, params)) return Signal::none;
+
+  output_.events.push_back({Native{method, message.body}, turn_.id, message.agent});
+  if (root && !current) return method == "turn/started" ? Signal::foreign_turn : Signal::none;
+  return method.starts_with("item/") ? Signal::progress : Signal::none;
+}
+
+std::optional<Translator::Signal> Translator::translate_in_turn(const std::string& method,
+                                                                const JsonView& params) {
+  if (method == "item/agentMessage/delta") {
+    emit_text<TextDelta>(turn_.messages.append(params["itemId"].text(), params["delta"].text()));
+  } else if (method == "item/reasoning/summaryTextDelta" || method == "item/reasoning/textDelta") {
+    const auto summary = params["summaryIndex"].integer();
+    const auto part = summary ? *summary : ~params["contentIndex"].integer().value_or(0);
+    emit_text<ReasoningDelta>(
+        turn_.reasoning.append(params["itemId"].text(), params["delta"].text(), part));
+  } else if (method == "item/commandExecution/outputDelta") {
+    emit_all(tools_.output(params["itemId"].text(), params["delta"].text()), true);
+  } else if (method == "item/started") {
+    return item_started(params["item"]);
+  } else if (method == "item/completed") {
+    return item_completed(params["item"]);
+  } else if (method == "rawResponseItem/completed") {
+    record_history(params["item"]);
+    return Signal::none;
+  } else if (method == "thread/tokenUsage/updated") {
+    const auto usage = meter_.read(params["tokenUsage"]);
+    if (!usage) return Signal::none;
+    if (turn_.step.usage) close_step();
+    turn_.step.open = true;
+    turn_.step.usage = usage;
+    if (!tool_running()) close_step();
+  } else if (method == "error") {
+    // The turn's own end says whether and why it failed.
+    if (!params["willRetry"].is_true()) return Signal::none;
+    const auto error = params["error"];
+    emit(Notice{"retry", with_details(error["message"], error["additionalDetails"])});
+    return classify(error).http_status ? Signal::none : Signal::connection_lost;
+  } else if (method == "turn/started") {
+    return Signal::started;
+  } else if (method == "turn/completed") {
+    turn_completed(params["turn"]);
+    return Signal::ended;
+  } else {
+    return std::nullopt;
+  }
+  return Signal::progress;
+}
+
+bool Translator::translate_any_time(const std::string& method, const JsonView& params) {
+  if (method == "thread/tokenUsage/updated") {
+    meter_.read(params["tokenUsage"]);
+  } else if (method == "warning") {
+    emit(Notice{"warning", params["message"].text()});
+  } else if (method == "configWarning" || method == "deprecationNotice") {
+    auto text = with_details(params["summary"], params["details"]);
+    // Codex brings its own bubblewrap, so nothing is wrong.
+    if (text.find("bundled bubblewrap") == std::string::npos) emit(Notice{"warning", std::move(text)});
+  } else if (method == "item/commandExecution/outputDelta" && tools_.knows(params["itemId"].text())) {
+    emit_all(tools_.output(params["itemId"].text(), params["delta"].text()), false);
+  } else if (method == "item/completed" && tools_.knows(params["item"]["id"].text())) {
+    emit_all(tools_.completed(params["item"]), false);
+  } else {
+    return false;
+  }
+  return true;
+}
+
+std::optional<Translator::Signal> Translator::item_started(const JsonView& item) {
+  const auto type = item["type"].text();
+  if (type == "userMessage") {
+    if (!std::exchange(turn_.prompt_seen, true) && turn_.latest_context) {
+      output_.history.push_back(std::move(*turn_.latest_context));
+    }
+    return Signal::none;
+  }
+  if (type == "agentMessage") {
+    begin_model_output(item["phase"].text() != "commentary");
+    turn_.messages.start(item["id"].text());
+  } else if (type == "reasoning") {
+    begin_model_output(false);
+    turn_.reasoning.start(item["id"].text());
+  } else if (type == "contextCompaction") {
+    turn_.compacting = true;
+  } else if (ToolItems::is_tool(type)) {
+    begin_tool_work();
+    emit_all(tools_.started(item), true);
+  } else if (is_opaque_tool(type)) {
+    begin_tool_work();
+    ++turn_.opaque_tools;
+    if (type != "dynamicToolCall") return std::nullopt;
+  } else {
+    return std::nullopt;
+  }
+  return Signal::progress;
+}
+
+std::optional<Translator::Signal> Translator::item_completed(const JsonView& item) {
+  const auto type = item["type"].text();
+  if (type == "userMessage") return Signal::none;
+  if (type == "agentMessage") {
+    message_completed(item);
+  } else if (type == "reasoning") {
+    auto text = joined(item["summary"]);
+    if (text.empty()) text = joined(item["content"]);
+    emit_text<ReasoningDelta>(turn_.reasoning.complete(item["id"].text(), text));
+  } else if (type == "contextCompaction") {
+    turn_.compacting = false;
+    emit(Notice{"compacted", "Codex compacted the conversation."});
+  } else if (ToolItems::is_tool(type)) {
+    if (!tools_.knows(item["id"].text())) begin_tool_work();
+    emit_all(tools_.completed(item), true);
+  } else {
+    if (is_opaque_tool(type) && turn_.opaque_tools > 0) --turn_.opaque_tools;
+    if (type == "dynamicToolCall") return Signal::host_tool_ended;
+    return std::nullopt;
+  }
+  return Signal::progress;
+}
+
+void Translator::message_completed(const JsonView& item) {
+  const auto id = item["id"].text();
+  const auto phase = item["phase"].text();
+  if (!turn_.messages.knows(id)) begin_model_output(phase != "commentary");
+  auto text = item["text"].text();
+  emit_text<TextDelta>(turn_.messages.complete(id, text));
+  if (phase == "commentary") {
+    turn_.step.has_commentary = true;
+  } else if (!text.empty()) {
+    turn_.outcome.text = std::move(text);
+    turn_.answer_is_final = phase == "final_answer";
+  }
+}
+
+void Translator::turn_completed(const JsonView& turn) {
+  auto& outcome = turn_.outcome;
+  const auto status = turn["status"].text();
+  outcome.status = from_name<TurnStatus>(status).value_or(TurnStatus::failed);
+  if (outcome.status == TurnStatus::failed) {
+    outcome.error = classify(turn["error"]);
+    if (status != "failed" && !turn["error"].exists()) {
+      outcome.error->message = fmt::format("Codex ended the turn as `{}`", status);
+    }
+  } else if (outcome.status == TurnStatus::completed && outcome.text.empty()) {
+    // The summary has the answer even when the item's own notification was lost.
+    for (const auto& item : turn["items"].items()) {
+      if (item["type"].text() == "agentMessage" && !turn_.messages.is_complete(item["id"].text())) {
+        message_completed(item);
+      }
+    }
+  }
+}
+
+/// What precedes the prompt is context, which a new thread writes afresh.
+void Translator::record_history(const JsonView& item) {
+  if (!turn_.prompt_seen) {
+    turn_.latest_context = item.copy();
+  } else if (!turn_.compacting) {
+    output_.history.push_back(item.copy());
+  }
+}
+
+/// Codex marks no steps. Usage ends one; without usage, new output after tool work does.
+void Translator::begin_model_output(bool is_answer) {
+  const auto& step = turn_.step;
+  if (step.usage || (step.has_tools && !tool_running()) || (is_answer && step.has_commentary)) {
+    close_step();
+  }
+  turn_.step.open = true;
+}
+
+void Translator::begin_tool_work() {
+  if (turn_.step.usage && !tool_running()) close_step();
+  turn_.step.open = true;
+  turn_.step.has_tools = true;
+  // Text that leads up to a tool is commentary, whether or not the model says so.
+  if (!turn_.answer_is_final) turn_.outcome.text.clear();
+}
+
+void Translator::close_step() {
+  const auto step = std::exchange(turn_.step, {});
+  if (!step.open) return;
+  add_usage(turn_.outcome.usage, step.usage);
+  emit(StepFinished{step.usage});
+}
+
+void Translator::emit(Event::Body body) { output_.events.push_back({std::move(body), turn_.id}); }
+
+void Translator::emit_all(ToolItems::Bodies bodies, bool in_turn) {
+  for (auto& body : bodies) output_.events.push_back({std::move(body), in_turn ? turn_.id : TurnId{}});
+}
+
+template <class Delta>
+void Translator::emit_text(TextItems::Piece piece) {
+  if (piece.text.empty()) return;
+  turn_.step.open = true;
+  emit(Delta{std::move(piece.id), std::move(piece.text)});
+}
+
+}  // namespace drover::codex

@@ -1,0 +1,90 @@
+#pragma once
+
+#include <drover/codex/text_items.hpp>
+#include <drover/codex/tool_items.hpp>
+#include <drover/codex/usage_meter.hpp>
+#include <drover/codex/wire.hpp>
+
+namespace drover::codex {
+
+/// Turns one thread's notifications into events. Only the root thread's current turn can supply
+/// the answer, the usage or the outcome; whatever has no mapping is kept as a `native` event.
+class Translator {
+ public:
+  struct Output {
+    std::vector<Event> events;
+    std::vector<RawJson> history;  ///< Responses API items that rebuild the thread.
+  };
+
+  /// What the turn's owner must act on.
+  enum class Signal : std::uint8_t {
+    none,
+    progress,         ///< The model or a tool produced something.
+    started,          ///< The turn can be interrupted from now on.
+    connection_lost,  ///< Codex retries a request that got no HTTP status.
+    host_tool_ended,  ///< The message is the completed item of a dynamic tool.
+    foreign_turn,     ///< Codex began a turn that nobody asked for.
+    ended,            ///< Call `end`.
+  };
+
+  void begin(TurnId turn, std::string codex_turn);
+  Signal translate(const Message& message);
+
+  /// Closes the turn and gives Codex's outcome, or `failed` if it gave none.
+  TurnFinished end();
+
+  /// Whether `message` is about the root thread's current turn.
+  bool is_current(const Message& message) const;
+
+  /// Whether a tool is running, so that silence means nothing.
+  bool tool_running() const { return tools_.busy() || turn_.opaque_tools > 0; }
+
+  Output take_output() { return std::exchange(output_, {}); }
+
+ private:
+  /// One model response and its tool work.
+  struct Step {
+    bool open = false;
+    bool has_tools = false;
+    bool has_commentary = false;
+    std::optional<Usage> usage;
+  };
+
+  struct Turn {
+    TurnId id;
+    std::string codex_id;
+    TextItems messages;
+    TextItems reasoning;
+    Step step;
+    TurnFinished outcome;
+    bool answer_is_final = false;
+    int opaque_tools = 0;  ///< Running tools that `ToolItems` does not follow.
+    bool prompt_seen = false;
+    bool compacting = false;
+    std::optional<RawJson> latest_context;
+  };
+
+  bool is_current(const JsonView& params) const;
+  std::optional<Signal> translate_in_turn(const std::string& method, const JsonView& params);
+  bool translate_any_time(const std::string& method, const JsonView& params);
+  std::optional<Signal> item_started(const JsonView& item);
+  std::optional<Signal> item_completed(const JsonView& item);
+  void message_completed(const JsonView& item);
+  void turn_completed(const JsonView& turn);
+  void record_history(const JsonView& item);
+  void begin_model_output(bool is_answer);
+  void begin_tool_work();
+  void close_step();
+  void emit(Event::Body body);
+  void emit_all(ToolItems::Bodies bodies, bool in_turn);
+
+  template <class Delta>
+  void emit_text(TextItems::Piece piece);
+
+  Turn turn_;
+  ToolItems tools_;
+  UsageMeter meter_;
+  Output output_;
+};
+
+}  // namespace drover::codex

@@ -1,0 +1,63 @@
+#include <drover/engine/actor_engine.hpp>
+#include <drover/io/workers.hpp>
+#include <drover/launch/choices.hpp>
+#include <drover/launch/environment.hpp>
+
+namespace drover {
+namespace {
+
+constexpr std::size_t blocking_threads = 16;
+constexpr std::size_t user_code_threads = 256;
+
+/// Under load, a commit costs far more than the rows that it adds.
+constexpr std::chrono::microseconds commit_pause{2000};
+
+}  // namespace
+
+/// Threads are declared behind what their jobs use, so that they finish first.
+struct ActorEngine::State {
+  State(caf::actor_system& actor_system, Settings given, io::Loop* shared_loop)
+      : system(actor_system),
+        settings(launch::with_folders(std::move(given), environment)),
+        journal(settings.state_dir, [this](io::Job job) { writer.post(std::move(job)); }, commit_pause),
+        provisioner(launch::local_provisioner(settings, environment)),
+        own_loop(shared_loop != nullptr ? nullptr : std::make_unique<io::Loop>()),
+        services{settings,
+                 environment,
+                 launch::find_secrets(settings, environment),
+                 journal,
+                 *provisioner,
+                 io::local_launcher(own_loop ? *own_loop : *shared_loop),
+                 [this](io::Job job) { blocking.post(std::move(job)); },
+                 [this](io::Job job) { user_code.post(std::move(job)); }} {}
+
+  caf::actor_system& system;
+  Environment environment = io::current_environment();
+  Settings settings;
+  io::Journal journal;
+  std::unique_ptr<launch::Provisioner> provisioner;
+  std::unique_ptr<io::Loop> own_loop;
+  Services services;
+  io::Workers writer{1};
+  io::Workers blocking{blocking_threads};
+  io::Workers user_code{user_code_threads};
+  EngineActors actors;
+};
+
+ActorEngine::ActorEngine(caf::actor_system& system, Settings settings, const Extensions& extensions,
+                         io::Loop* loop) {
+  io::raise_descriptor_limit();
+  state_ = std::move(attempt([&] { return std::make_unique<State>(system, std::move(settings), loop); }).value());
+  state_->actors = spawn_engine(system, state_->services, extensions);
+}
+
+ActorEngine::~ActorEngine() {
+  ask_to_stop(state_->actors.supervisor);
+  caf::scoped_actor(state_->system)->wait_for(state_->actors.supervisor);
+}
+
+const caf::actor& ActorEngine::actor() const { return state_->actors.commands; }
+
+const Services& ActorEngine::services() const { return state_->services; }
+
+}  // namespace drover

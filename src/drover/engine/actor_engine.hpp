@@ -1,0 +1,31 @@
+#pragma once
+
+#include <drover/actors/protocol.hpp>
+#include <drover/supervisors/tree.hpp>
+
+namespace drover {
+
+/// The engine inside your own actor system, which must outlive it.
+class ActorEngine {
+ public:
+  /// Pipes are served on `loop`, or on a thread of the engine's own.
+  /// Throws `Failure` if the state folder cannot be used.
+  ActorEngine(caf::actor_system& system, Settings settings, const Extensions& extensions = {},
+              io::Loop* loop = nullptr);
+  ActorEngine(const ActorEngine&) = delete;
+  ActorEngine& operator=(const ActorEngine&) = delete;
+
+  /// Closes every session, and blocks until Codex has exited.
+  ~ActorEngine();
+
+  /// Takes the commands of `messages/commands.hpp`.
+  const caf::actor& actor() const;
+
+  const Services& services() const;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace drover

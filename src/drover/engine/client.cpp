@@ -1,0 +1,56 @@
+#include <drover/engine/client.hpp>
+#include <drover/io/log.hpp>
+
+namespace drover {
+namespace {
+
+struct Client {
+  explicit Client(Self& /*self*/) {}
+
+  static caf::behavior make_behavior() {
+    return {[](Done) {}};
+  }
+};
+
+/// Tells whether there is more to read.
+bool consume(Reading& reading, const EventBatch& batch) {
+  for (const auto& event : *batch.events) {
+    reading.after = event.seq;
+    if (!reading.turn.empty() && event.turn != reading.turn) continue;
+    if (reading.on_event) {
+      const auto shown = attempt([&] { return reading.on_event(event), Done{}; });
+      if (!shown.ok()) io::log_error("an event callback failed: " + shown.error().message);
+    }
+    if (const auto* outcome = event.as<TurnFinished>(); outcome != nullptr && !reading.turn.empty()) {
+      reading.on_end(*outcome);
+      return false;
+    }
+  }
+  return true;
+}
+
+}  // namespace
+
+caf::actor spawn_client(caf::actor_system& system) { return spawn<Client>(system); }
+
+void read_events(Self& client, const std::shared_ptr<Reading>& reading, bool live) {
+  client.ask(
+      reading->engine, ReadEvents{reading->session, reading->after, live},
+      [&client, reading, live](Result<EventBatch> batch) {
+        // What a closed session still had to say is in the journal.
+        if (live && !batch.ok() && batch.error().code != ErrorCode::storage_error) {
+          return read_events(client, reading, false);
+        }
+        if (!batch.ok()) return reading->on_end(failed_turn(batch.error()));
+        if (batch.value().events->empty()) {
+          return reading->on_end(failed_turn({ErrorCode::closed, "the session is closed"}));
+        }
+        auto work = [reading, events = batch.value()] { return consume(*reading, events); };
+        const auto go_on = [&client, reading, live](Result<bool> more) {
+          if (more.value()) read_events(client, reading, live);
+        };
+        reading->on_event ? client.offload(reading->callbacks, std::move(work), go_on) : go_on(work());
+      });
+}
+
+}  // namespace drover

@@ -1,0 +1,87 @@
+#pragma once
+
+#include <drover/messages/event.hpp>
+#include <drover/messages/prompt.hpp>
+#include <drover/messages/settings.hpp>
+
+#include <future>
+#include <memory>
+
+namespace drover {
+
+/// Gets events in order, one call at a time, on a worker thread. It may block, which delays no one
+/// else, and may use its `Session`. What it throws is logged.
+using EventCallback = std::function<void(const Event&)>;
+
+/// The user's `$XDG_CONFIG_HOME/drover/config.toml`, if there is one.
+Settings load_settings();
+Settings load_settings(const std::filesystem::path& config_file);
+
+/// One conversation. Any thread may use it. Destroying it closes it.
+class Session {
+ public:
+  Session(Session&& other) noexcept;
+  Session& operator=(Session&& other) noexcept;
+  ~Session();
+
+  const std::string& id() const;
+
+  /// Queues a turn. The future always gets an outcome, once `on_event` has seen the last of the
+  /// turn's events; a prompt that is refused gives a failed one.
+  std::future<TurnFinished> submit(Prompt prompt, EventCallback on_event = {});
+  std::future<TurnFinished> submit(std::string text, EventCallback on_event = {});
+
+  /// Gives `on_event` every event behind `after`, stored or still to come, until the session is
+  /// closed. The future is ready when it has seen them all.
+  std::future<void> follow(std::uint64_t after, EventCallback on_event);
+
+  /// The `seq` at which the events from before it was opened end.
+  std::uint64_t opened_at() const;
+
+  /// Interrupts the running turn and those that wait.
+  void cancel();
+
+  /// Answers a `tool.call` whose `host` is true. The future throws `Failure` for an unknown call,
+  /// or for one that has another answer.
+  std::future<ToolReceipt> answer_tool(std::string call, ToolAnswer answer);
+
+  /// Interrupts its turns, releases its thread, and waits until another owner could open it.
+  void close();
+
+ private:
+  friend class Engine;
+  struct State;
+  explicit Session(std::unique_ptr<State> state);
+
+  std::unique_ptr<State> state_;
+};
+
+/// Runs Codex sessions. Any thread may use it. It shuts down, and waits for Codex to exit, when it
+/// and its sessions are gone; that must not happen inside a callback or a tool.
+class Engine {
+ public:
+  /// Throws `Failure` if the state folder cannot be used.
+  explicit Engine(Settings settings = load_settings());
+
+  /// Creates the session `id` or continues it; an empty id gets a new one. Throws `Failure` for
+  /// settings that cannot work, and with `session_busy` while it has another owner.
+  Session open(const std::string& id = {}, SessionSettings settings = {});
+
+  /// Throws what `open` would for a new session with these settings.
+  void check(const SessionSettings& settings) const;
+
+  /// Installs Codex now, if the first turn would have to.
+  void prepare() const;
+
+ private:
+  friend class Session;
+  struct State;
+  std::shared_ptr<State> state_;
+};
+
+/// Installs a pinned Codex, the one that `settings` names, unless it is there. Gives its binary.
+/// Without a `tarball`, it is fetched with `npm pack`. An empty `platform` is this machine's.
+std::filesystem::path install_codex(const Settings& settings, const std::string& platform = {},
+                                    const std::filesystem::path& tarball = {});
+
+}  // namespace drover

@@ -1,0 +1,69 @@
+#include <drover/engine/loop_scheduler.hpp>
+#include <drover/io/workers.hpp>
+
+#include <caf/all.hpp>
+#include <caf/detail/thread_safe_actor_clock.hpp>
+
+#include <future>
+
+namespace drover {
+namespace {
+
+/// A busy actor yields after so many messages.
+constexpr std::size_t max_messages = 64;
+
+class LoopScheduler final : public caf::scheduler::abstract_coordinator {
+ public:
+  LoopScheduler(caf::actor_system& home, io::Loop& loop)
+      : abstract_coordinator(home), loop_(loop), unit_(*this) {}
+
+  void enqueue(caf::resumable* job) override {
+    loop_.post([this, job] {
+      if (job->resume(&unit_, max_messages) == caf::resumable::resume_later) return enqueue(job);
+      intrusive_ptr_release(job);
+    });
+  }
+
+  caf::actor_clock& clock() noexcept override { return clock_; }
+  bool detaches_utility_actors() const override { return false; }
+
+  void start() override {
+    clock_thread_ = io::start_thread([this] { clock_.run_dispatch_loop(); });
+    abstract_coordinator::start();
+  }
+
+  void stop() override {
+    stop_actors();
+    clock_.cancel_dispatch_loop();
+    clock_thread_.join();
+    // The last actor's job may still be returning.
+    std::promise<void> drained;
+    loop_.post([&] { drained.set_value(); });
+    drained.get_future().wait();
+  }
+
+ private:
+  class Unit final : public caf::execution_unit {
+   public:
+    explicit Unit(LoopScheduler& owner) : execution_unit(&owner.system()), owner_(owner) {}
+    void exec_later(caf::resumable* job) override { owner_.enqueue(job); }
+
+   private:
+    LoopScheduler& owner_;
+  };
+
+  io::Loop& loop_;
+  Unit unit_;
+  caf::detail::thread_safe_actor_clock clock_;
+  std::thread clock_thread_;
+};
+
+}  // namespace
+
+void schedule_on(io::Loop& loop, caf::actor_system_config& config) {
+  config.module_factories.emplace_back([&loop](caf::actor_system& system) -> caf::actor_system::module* {
+    return new LoopScheduler(system, loop);
+  });
+}
+
+}  // namespace drover

@@ -1,0 +1,55 @@
+#pragma once
+
+// Each command gives its exit status, and throws `Failure` for what stops it before it has begun.
+
+#include <drover/fronts/cli/setup.hpp>
+
+namespace drover::cli {
+
+inline constexpr int exit_ok = 0;
+inline constexpr int exit_failed = 1;
+inline constexpr int exit_usage = 2;
+
+struct RunOptions {
+  std::optional<std::string> prompt;
+  std::string session;
+  std::vector<std::string> images;
+  std::string output_schema;
+  bool json = false;
+};
+int run(const CommonOptions& common, const RunOptions& options);
+
+struct BatchOptions {
+  std::string tasks;
+  std::size_t concurrency = 16;
+  std::string out;
+};
+int run_batch(const CommonOptions& common, const BatchOptions& options);
+
+struct InstallOptions {
+  std::string version;
+  std::string platform;
+  std::string from;
+};
+int install(const CommonOptions& common, const InstallOptions& options);
+
+struct BenchOptions {
+  std::size_t sessions = 32;
+  std::size_t turns = 3;
+  std::size_t deltas = 50;
+  std::size_t concurrency = 16;
+  bool scripted_codex = false;
+  bool dedicated = false;
+  bool json = false;
+};
+int bench(const CommonOptions& common, const BenchOptions& options);
+
+struct MockModelOptions {
+  std::string listen = "127.0.0.1:0";
+  std::size_t deltas = 1;
+  std::string tls_certificate;
+  std::string tls_key;
+};
+int mock_model(const MockModelOptions& options);
+
+}  // namespace drover::cli

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <drover/messages/settings.hpp>
+#include <drover/scripted/model_server.hpp>
+
+namespace drover::cli {
+
+/// The options that every command takes.
+struct CommonOptions {
+  std::optional<std::string> config;
+  std::vector<std::string> assignments;       ///< Each `--set`.
+  std::map<std::string, std::string> values;  ///< The other flags, by the setting that each sets.
+  bool offline = false;
+};
+
+/// The settings file, then `--set`, then the other flags.
+class Setup {
+ public:
+  explicit Setup(const CommonOptions& options);
+
+  const Settings& settings() const { return settings_; }
+
+  /// What the command line alone says of the session. It wins over a session's stored settings.
+  const SessionSettings& given() const { return given_; }
+
+ private:
+  Settings settings_;
+  SessionSettings given_;
+  std::optional<scripted::ModelServer> model_;
+};
+
+}  // namespace drover::cli

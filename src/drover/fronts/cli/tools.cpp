@@ -1,0 +1,39 @@
+// The commands that run no session.
+
+#include <drover/engine/engine.hpp>
+#include <drover/fronts/cli/commands.hpp>
+#include <drover/fronts/cli/interrupts.hpp>
+#include <drover/fronts/cli/terminal.hpp>
+#include <drover/io/url.hpp>
+
+#include <fmt/core.h>
+
+#include <charconv>
+
+namespace drover::cli {
+
+int install(const CommonOptions& common, const InstallOptions& options) {
+  auto settings = Setup(common).settings();
+  if (!options.version.empty()) settings.codex.version = options.version;
+  print(install_codex(settings, options.platform, options.from).string() + '\n');
+  return exit_ok;
+}
+
+int mock_model(const MockModelOptions& options) {
+  auto address = attempt([&] { return io::parse_url("http://" + options.listen, {}); });
+  unsigned short port = 0;
+  const std::string_view digits = address.ok() ? address.value().port : std::string_view();
+  if (std::from_chars(digits.begin(), digits.end(), port).ec != std::errc{}) {
+    throw Failure(ErrorCode::invalid_input, "--listen takes HOST:PORT");
+  }
+  const auto& host = address.value().host;
+  std::promise<void> stopped;
+  const Interrupts interrupts([&] { stopped.set_value(); });
+  const scripted::ModelServer server({host == "localhost" ? "127.0.0.1" : host, port, options.deltas,
+                                      options.tls_certificate, options.tls_key});
+  print(fmt::format("listening on {}\n", server.url()));
+  stopped.get_future().wait();
+  return exit_ok;
+}
+
+}  // namespace drover::cli

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <drover/io/executor.hpp>
+#include <drover/io/store.hpp>
+
+#include <mutex>
+
+namespace drover::io {
+
+/// The one user of a `Store`. Work runs in the order given, and all that gathers during one commit
+/// shares the next. Any thread may call it.
+class Journal {
+ public:
+  /// Past this many unwritten bytes, `when_ready` holds its callers back.
+  static constexpr std::size_t max_backlog_bytes = 16U << 20U;
+
+  /// Commits run on `writer`, which must finish its jobs before this is destroyed. They are at
+  /// least `pause` apart, which bounds their cost under load; one after a lull starts at once.
+  Journal(const fs::path& state_dir, Executor writer, std::chrono::microseconds pause)
+      : store_(state_dir), writer_(std::move(writer)), pause_(pause) {}
+
+  /// Calls `work(store)`, and once that is committed or has failed, `done(Result)`, both on the
+  /// writer. `work` may throw `Failure` before it writes; any other error fails its whole group.
+  template <class Work, class Then>
+  void submit(Work work, Then done, std::size_t bytes = 0) {
+    auto result = std::make_shared<Result<decltype(work(store_))>>();
+    enqueue({[work = std::move(work), result](Store& store) {
+               try {
+                 *result = work(store);
+               } catch (const Failure& failure) {
+                 *result = failure.error();
+               }
+             },
+             [done = std::move(done), result](const std::optional<Error>& failure) {
+               if (failure) *result = *failure;
+               done(std::move(*result));
+             },
+             bytes});
+  }
+
+  /// Runs `job` as soon as the backlog is within its bound: usually before returning.
+  void when_ready(Job job);
+
+ private:
+  struct Entry {
+    std::function<void(Store&)> work;
+    std::function<void(const std::optional<Error>&)> done;
+    std::size_t bytes = 0;
+  };
+
+  void enqueue(Entry entry);
+  void drain();
+  void commit(std::vector<Entry> group);
+
+  Store store_;
+  Executor writer_;
+  std::chrono::microseconds pause_;
+  std::mutex mutex_;
+  std::vector<Entry> queue_;
+  std::vector<Job> held_back_;
+  std::size_t backlog_bytes_ = 0;
+  bool draining_ = false;
+};
+
+}  // namespace drover::io

@@ -1,0 +1,194 @@
+#include <drover/io/files.hpp>
+#include <drover/io/url.hpp>
+#include <drover/launch/choices.hpp>
+#include <drover/launch/environment.hpp>
+#include <drover/messages/schema.hpp>
+#include <drover/messages/text.hpp>
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+namespace drover::launch {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view openai_url = "https://api.openai.com/v1";
+constexpr std::string_view usual_key = "OPENAI_API_KEY";
+
+template <class... Args>
+[[noreturn]] void refuse(fmt::format_string<Args...> reason, Args&&... args) {
+  throw Failure(ErrorCode::invalid_input, fmt::format(reason, std::forward<Args>(args)...));
+}
+
+bool is_printable(std::string_view text) {
+  return std::ranges::all_of(text, [](char c) { return c >= ' ' && c <= '~'; });
+}
+
+bool is_name(std::string_view text, std::string_view punctuation) {
+  return !text.empty() && std::ranges::all_of(text, [&](unsigned char c) {
+    return std::isalnum(c) != 0 || punctuation.find(static_cast<char>(c)) != std::string_view::npos;
+  });
+}
+
+Endpoint find_endpoint(const Settings& settings, const std::string& name) {
+  const auto found = settings.endpoints.find(name);
+  if (found != settings.endpoints.end()) return found->second;
+  if (name == default_endpoint) return {};
+  std::set<std::string_view> names{default_endpoint};
+  for (const auto& entry : settings.endpoints) names.insert(entry.first);
+  refuse("there is no endpoint `{}`; there are: {}", name, fmt::join(names, ", "));
+}
+
+/// The default endpoint makes do with what the user has: a key, else a login.
+void complete_default(Endpoint& endpoint, const Environment& environment) {
+  if (!endpoint.login.empty() || !endpoint.api_key_env.empty()) return;
+  if (!trim(variable(environment, usual_key)).empty()) {
+    endpoint.api_key_env = usual_key;
+  } else if (endpoint.url.empty()) {
+    endpoint.login = default_login(environment);
+    if (fs::exists(endpoint.login)) return;
+    refuse(
+        "no model is set up. Set {}, run `codex login`, or give --base-url URL; or try Drover "
+        "against its scripted model with --offline",
+        usual_key);
+  }
+}
+
+void add_url(codex::Provider& provider, const std::string& key) {
+  const auto url = io::parse_url(provider.endpoint.url, fmt::format("`{}.url`", key));
+  if (url.has_credentials) refuse("`{0}.url` holds a password; use `{0}.api_key_env`", key);
+  if (url.base.ends_with("/chat/completions") || url.base.ends_with("/v1/messages")) {
+    throw Failure(ErrorCode::unsupported,
+                  fmt::format("`{}.url` is for the Chat Completions or Anthropic protocol, but "
+                              "Codex speaks only the Responses API",
+                              key));
+  }
+  provider.base_url = url.base;
+  if (url.base.ends_with("/responses")) provider.base_url.erase(url.base.rfind('/'));
+  provider.query = url.query;
+}
+
+void add_credentials(codex::Provider& provider, const Environment& environment,
+                     const std::string& key) {
+  auto& endpoint = provider.endpoint;
+  if (!endpoint.login.empty()) {
+    if (!endpoint.api_key_env.empty() || !endpoint.headers.empty()) {
+      refuse("`{}` has a login, so it can have no key or headers", key);
+    }
+    if (!fs::is_regular_file(endpoint.login)) {
+      refuse("`{}.login`: {} is not a file; run `codex login`", key, endpoint.login.string());
+    }
+    endpoint.login = fs::canonical(endpoint.login);
+  } else if (!endpoint.api_key_env.empty()) {
+    // People paste the key itself here, so what cannot be a name is not repeated.
+    if (!is_name(endpoint.api_key_env, "_")) {
+      refuse("`{}.api_key_env` must be the name of a variable, not the key", key);
+    }
+    provider.key = trim(variable(environment, endpoint.api_key_env));
+    if (provider.key.empty()) refuse("{} is not set, and `{}` needs it", endpoint.api_key_env, key);
+    if (!is_printable(provider.key)) refuse("{} has characters that no key has", endpoint.api_key_env);
+  }
+  for (const auto& [name, value] : endpoint.headers) {
+    if (!is_name(name, "-_.") || !is_printable(value)) {
+      refuse("`{}.headers`: `{}` is not a header name with one line of ASCII text", key, name);
+    }
+  }
+}
+
+codex::Provider choose_provider(const Settings& settings, const Environment& environment,
+                                const std::string& name) {
+  codex::Provider provider{.endpoint = find_endpoint(settings, name)};
+  auto& endpoint = provider.endpoint;
+  const auto key = "endpoints." + name;
+  if (!settings.offline_url.empty()) {
+    endpoint = {.url = settings.offline_url,
+                .effort = endpoint.effort,
+                .context_window = endpoint.context_window};
+  } else if (name == default_endpoint) {
+    complete_default(endpoint, environment);
+    if (endpoint.url.empty() && endpoint.login.empty()) endpoint.url = openai_url;
+  }
+  if (endpoint.url.empty() && endpoint.login.empty()) refuse("`{}` needs a url or a login", key);
+  if (!endpoint.url.empty()) add_url(provider, key);
+  add_credentials(provider, environment, key);
+  return provider;
+}
+
+fs::path existing_folder(const Settings& settings, const fs::path& path, std::string_view key) {
+  std::error_code missing;
+  auto folder = fs::canonical(path, missing);
+  if (missing || !fs::is_directory(folder)) refuse("`{}`: {} is not a folder", key, path.string());
+  if (!is_utf8(folder.string())) refuse("`{}`: the folder's name is not UTF-8", key);
+  if (io::is_within(folder, settings.state_dir)) {
+    refuse("`{}`: {} lies in Drover's state folder, which commands may not see", key, path.string());
+  }
+  return folder;
+}
+
+void check_tools(std::vector<Tool>& tools) {
+  std::set<std::string_view> names;
+  for (auto& tool : tools) {
+    if (!is_name(tool.name, "_-") || tool.name.size() > 128 || tool.name.starts_with("mcp__")) {
+      refuse("`{}` cannot name a tool: use up to 128 letters, digits, _ and -", tool.name);
+    }
+    if (!names.insert(tool.name).second) refuse("two tools are named `{}`", tool.name);
+    tool.input_schema = checked_schema(tool.input_schema, fmt::format("the schema of `{}`", tool.name));
+  }
+}
+
+void check_environment(const Environment& environment) {
+  for (const auto& [name, value] : environment) {
+    if (!is_name(name, "_.-") || value.find('\0') != std::string::npos) {
+      refuse("`env`: `{}` is not a variable's name with text as its value", name);
+    }
+  }
+}
+
+}  // namespace
+
+codex::Choices choose(const Settings& settings, const Environment& environment,
+                      SessionSettings session) {
+  if (io::is_within(settings.data_dir, settings.state_dir)) {
+    refuse("`data_dir` may not lie in the state folder: commands need Codex's helpers");
+  }
+  codex::Choices choices;
+  choices.cwd = existing_folder(settings, session.cwd.value_or("."), "cwd");
+  choices.sandbox = session.sandbox.value_or(Sandbox::workspace_write);
+  choices.history = session.history.value_or(History::native);
+  choices.provider =
+      choose_provider(settings, environment, session.endpoint.value_or(std::string(default_endpoint)));
+  if (session.writable_roots) {
+    for (auto& root : *session.writable_roots) root = existing_folder(settings, root, "writable_roots");
+  }
+  check_tools(session.tools);
+  check_environment(session.env);
+  session.cwd = choices.cwd;
+  session.sandbox = choices.sandbox;
+  session.history = choices.history;
+  choices.given = std::move(session);
+  return choices;
+}
+
+Secrets find_secrets(const Settings& settings, const Environment& environment) {
+  Secrets secrets;
+  for (const auto& key : keys_in(environment, settings)) secrets.add(key);
+  const auto add_credentials_in = [&](const auto& pairs) {
+    for (const auto& [name, value] : pairs) {
+      const auto lower = lowercase(name);
+      for (const char* word : {"auth", "key", "token", "secret", "cookie", "sig"}) {
+        // What follows a scheme such as `Bearer` may be repeated alone.
+        if (lower.find(word) != std::string::npos) secrets.add(value.substr(value.rfind(' ') + 1));
+      }
+    }
+  };
+  for (const auto& entry : settings.endpoints) {
+    add_credentials_in(entry.second.headers);
+    auto url = attempt([&] { return io::parse_url(entry.second.url, {}); });
+    if (url.ok()) add_credentials_in(url.value().query);
+  }
+  return secrets;
+}
+
+}  // namespace drover::launch

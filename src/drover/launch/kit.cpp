@@ -1,0 +1,146 @@
+#include <drover/codex/requests.hpp>
+#include <drover/codex/thread_config.hpp>
+#include <drover/io/database.hpp>
+#include <drover/io/files.hpp>
+#include <drover/launch/embedded_shim.hpp>
+#include <drover/launch/kit.hpp>
+#include <drover/messages/text.hpp>
+
+namespace drover::launch {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view sandbox_name = "codex-linux-sandbox";
+constexpr auto first_run_deadline = std::chrono::seconds(15);
+
+/// Empty where a folder is missing: a process that exits removes its own.
+std::vector<fs::path> entries(const fs::path& folder) {
+  std::vector<fs::path> paths;
+  std::error_code gone;
+  for (fs::directory_iterator entry(folder, gone); !gone && entry != fs::directory_iterator{};
+       entry.increment(gone)) {
+    paths.push_back(entry->path());
+  }
+  return paths;
+}
+
+fs::path link_target(const fs::path& link) {
+  std::error_code absent;
+  return fs::read_symlink(link, absent);
+}
+
+/// One for each process that runs on `home`.
+std::vector<fs::path> sandbox_links(const fs::path& home) {
+  std::vector<fs::path> links;
+  for (const auto& platform : entries(home / "tmp")) {
+    for (const auto& process : entries(platform)) links.push_back(process / sandbox_name);
+  }
+  return links;
+}
+
+/// Codex logs every request to a database, without bound. Nothing reads it here.
+void drop_logging(io::Database& database) {
+  if (!database.connection().tableExists("logs")) return;
+  database.connection().exec(
+      "DELETE FROM logs;"
+      "CREATE TRIGGER drover_keeps_no_logs BEFORE INSERT ON logs BEGIN SELECT RAISE(IGNORE); END");
+}
+
+}  // namespace
+
+Kit::Kit(fs::path binary, const fs::path& data_dir, const Environment& environment)
+    : binary_(std::move(binary)),
+      folder_(data_dir / "kits" / digest(io::file_identity(binary_) + std::string(shim_program()))) {
+  if (fs::exists(folder_ / "template")) return;
+  fs::create_directories(helpers());
+  const auto lock = io::lock_file(folder_ / "build.lock");
+  if (!fs::exists(folder_ / "template")) build(environment);
+}
+
+bool Kit::is_native() const {
+  return fs::exists(fs::canonical(binary_).parent_path().parent_path() / "codex-package.json");
+}
+
+void Kit::build(const Environment& environment) const {
+  io::replace_file(folder_ / "shim", shim_program(), 0755);
+  fs::remove_all(folder_ / "skills");
+  fs::create_directory(folder_ / "skills");
+
+  const io::TempDir stage(folder_, ".staging-");
+  const auto home = stage.path() / "home";
+  furnish(home, codex::home_config(false, {}));
+  std::optional<fs::path> native;
+  io::run_command(app_server(home, environment), first_run_deadline,
+                  codex::encode(0, codex::initialize()), [&] {
+                    const auto links = sandbox_links(home);
+                    native = links.empty() ? fs::path() : link_target(links.front());
+                  });
+  // A Codex that does not start leaves no template. The session's own start will say why.
+  if (!native) return;
+  if (!native->empty()) link_helpers(*native);
+
+  // Only databases are kept: `installation_id`, for one, is sent to the model's provider.
+  const auto staged = stage.path() / "template";
+  fs::create_directory(staged);
+  for (const auto& file : entries(home)) {
+    if (file.extension() != ".sqlite") continue;
+    {
+      io::Database database(file);
+      drop_logging(database);
+      database.connection().exec("PRAGMA wal_checkpoint(TRUNCATE)");
+    }
+    fs::rename(file, staged / file.filename());
+  }
+  fs::rename(staged, folder_ / "template");
+}
+
+void Kit::link_helpers(const fs::path& native) const {
+  for (const std::string_view name : {sandbox_name, {"apply_patch"}, {"applypatch"}}) {
+    io::replace_symlink(helpers() / name, native);
+  }
+  for (const auto& tool : entries(native.parent_path().parent_path() / "codex-path")) {
+    io::replace_symlink(helpers() / tool.filename(), tool);
+  }
+  // Codex prefers the system's bubblewrap, which some systems alone permit. A dangling link
+  // leaves it its own.
+  io::replace_symlink(helpers() / "bwrap", "/usr/bin/bwrap");
+}
+
+void Kit::furnish(const fs::path& home, std::string_view config) const {
+  if (!fs::exists(home)) {
+    io::make_private_dir(home.parent_path());
+    const io::TempDir stage(home.parent_path(), ".staging-");
+    for (const auto& file : entries(folder_ / "template")) fs::copy(file, stage.path());
+    std::error_code taken;
+    fs::rename(stage.path(), home, taken);
+    if (taken && !fs::is_directory(home)) throw fs::filesystem_error("", home, taken);
+  }
+  io::replace_symlink(home / "skills", folder_ / "skills");
+  auto current = attempt([&] { return read_file(home / "config.toml", config.size()); });
+  if (!current.ok() || current.value() != config) io::replace_file(home / "config.toml", config);
+}
+
+io::Command Kit::app_server(const fs::path& home, Environment environment) const {
+  environment["CODEX_HOME"] = home;
+  environment["CODEX_SQLITE_HOME"] = home;
+  environment["NO_COLOR"] = "1";
+  // Its own folder holds no project, and is nothing that a session could delete.
+  return {{binary_, "app-server"}, std::move(environment), folder_};
+}
+
+void Kit::install_shim(const fs::path& home) const {
+  const auto native = link_target(helpers() / sandbox_name);
+  if (native.empty()) return;
+  for (const auto& link : sandbox_links(home)) {
+    if (link_target(link) != native) continue;
+    try {
+      io::replace_symlink(link, folder_ / "shim");
+    } catch (const fs::filesystem_error&) {
+      // Another process on this home may have exited just now.
+      if (fs::exists(link)) throw;
+    }
+  }
+}
+
+}  // namespace drover::launch

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <drover/io/process.hpp>
+
+namespace drover::launch {
+
+/// What all homes of one Codex binary share, made once and kept beside the installations:
+///
+///     bin/       Codex's helpers, where commands can see them: its own links are in the home
+///     skills/    its bundled skills, unpacked once: processes that race to do so damage them
+///     template/  its databases, already migrated
+///     shim       see `sandbox_shim.cpp`
+class Kit {
+ public:
+  /// Runs Codex once, in `environment`, unless the kit exists.
+  Kit(std::filesystem::path binary, const std::filesystem::path& data_dir,
+      const Environment& environment);
+
+  /// Whether this is Codex itself, in its package, and not a launcher that needs `PATH`.
+  bool is_native() const;
+
+  std::filesystem::path helpers() const { return folder_ / "bin"; }
+
+  /// Creates a home unless it exists, and writes its settings. Several processes may do so at once.
+  void furnish(const std::filesystem::path& home, std::string_view config) const;
+
+  io::Command app_server(const std::filesystem::path& home, Environment environment) const;
+
+  /// Puts the shim in place of the sandbox link that a running Codex has made in `home`.
+  void install_shim(const std::filesystem::path& home) const;
+
+ private:
+  void build(const Environment& environment) const;
+  void link_helpers(const std::filesystem::path& native) const;
+
+  std::filesystem::path binary_;
+  std::filesystem::path folder_;
+};
+
+}  // namespace drover::launch

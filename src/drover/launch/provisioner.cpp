@@ -1,0 +1,189 @@
+#include <drover/io/files.hpp>
+#include <drover/io/network.hpp>
+#include <drover/launch/environment.hpp>
+#include <drover/launch/install.hpp>
+#include <drover/launch/kit.hpp>
+#include <drover/launch/provisioner.hpp>
+#include <drover/launch/trust_roots.hpp>
+#include <drover/launch/workspace.hpp>
+#include <drover/messages/text.hpp>
+
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+namespace drover::launch {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// Where a login's requests go.
+constexpr std::string_view login_url = "https://chatgpt.com";
+
+fs::path ca_bundle(const Environment& environment) {
+  const auto file = variable(environment, "SSL_CERT_FILE");
+  return file.empty() ? io::system_ca_bundle() : fs::absolute(file);
+}
+
+Environment overlaid(Environment base, const Environment& top) {
+  for (const auto& [name, value] : top) base[name] = value;
+  return base;
+}
+
+class LocalProvisioner final : public Provisioner {
+ public:
+  LocalProvisioner(Settings settings, Environment environment)
+      : settings_(std::move(settings)),
+        environment_(std::move(environment)),
+        visible_(visible_environment(environment_, settings_)),
+        roots_(settings_.state_dir / "roots", ca_bundle(environment_)) {}
+
+  ThreadPlan plan(const SessionId& session, const codex::Choices& choices) override {
+    const auto helpers = kit().helpers();
+    codex::Surroundings around;
+    around.confinement = confine(settings_, environment_, choices);
+    around.trusted = project_trust(settings_, choices.cwd);
+    around.instructions = instructions(choices, around);
+
+    auto& commands = around.command_environment = overlaid(visible_, choices.given.env);
+    const auto path = variable(commands, "PATH");
+    commands["PATH"] = fmt::format("{}:{}", helpers.string(), path.empty() ? "/usr/bin:/bin" : path);
+    // At level 0, bash takes a socket on stdin for an SSH login and reads the user's startup file.
+    commands.try_emplace("SHLVL", "1");
+
+    const bool trusts_any = std::ranges::any_of(around.trusted, [](const auto& x) { return x.second; });
+    return {host_for(session, choices, trusts_any), std::move(around)};
+  }
+
+  io::Command prepare(const HostSpec& host) override {
+    const auto home = home_of(host);
+    kit().furnish(home, codex::home_config(!host.login.empty(), host.url));
+    if (!host.login.empty()) io::replace_symlink(home / "auth.json", host.login);
+
+    auto environment = overlaid(host_environment(), host.environment);
+    environment.try_emplace("_RJEM_MALLOC_CONF", host.shared ? "narenas:1" : "narenas:1,tcache:false");
+    if (!host.shared) environment.try_emplace("TOKIO_WORKER_THREADS", "1");
+    if (!host.reaches_out) trim_environment(host, environment);
+    return kit().app_server(home, std::move(environment));
+  }
+
+  void adopt(const HostSpec& host) override { kit().install_shim(home_of(host)); }
+
+  void connection_lost(const codex::Provider& provider) override {
+    if (provider.endpoint.login.empty()) roots_.widen(io::parse_url(provider.base_url, "the URL"));
+  }
+
+  bool is_reachable(const codex::Provider& provider, Duration deadline) override {
+    const auto url = io::parse_url(provider.base_url.empty() ? login_url : provider.base_url, "the URL");
+    // Whether Codex goes through a proxy for this host is for Codex to say, so either will do.
+    for (const auto& [name, value] : proxy_variables(environment_)) {
+      if (lowercase(name) == "no_proxy" || url.host == "localhost" || url.host.starts_with("127.")) continue;
+      auto proxy = attempt([&, &value = value] { return io::parse_url(value, "a proxy"); });
+      if (!proxy.ok() || io::accepts_connections(proxy.value(), deadline / 4)) return true;
+    }
+    return io::accepts_connections(url, deadline);
+  }
+
+ private:
+  const Kit& kit() {
+    const std::lock_guard lock(mutex_);
+    if (!kit_) {
+      const auto binary = ensure_codex(settings_);
+      choose_temp_dir();
+      kit_.emplace(binary, settings_.data_dir, host_environment());
+    }
+    return *kit_;
+  }
+
+  /// Codex makes no helpers in a home that lies in its temp folder, so it gets another one then.
+  void choose_temp_dir() {
+    const auto given = variable(environment_, "TMPDIR");
+    const auto temp = fs::weakly_canonical(given.empty() ? "/tmp" : given);
+    if (io::is_within(settings_.state_dir, temp) || io::is_within(settings_.data_dir, temp)) {
+      temp_dir_.emplace(temp, "drover-");
+    }
+  }
+
+  Environment host_environment() const {
+    auto environment = overlaid(visible_, proxy_variables(environment_));
+    if (const auto own = environment_.find("CODEX_CA_CERTIFICATE"); own != environment_.end()) {
+      environment.insert(*own);
+    }
+    if (temp_dir_) environment["TMPDIR"] = temp_dir_->path();
+    return environment;
+  }
+
+  /// For a Codex that needs nothing but its model.
+  void trim_environment(const HostSpec& host, Environment& environment) {
+    // With git on its PATH, Codex runs it four times a turn, outside the sandbox and on the
+    // repository's own settings, only to send the provider the repository's address and state.
+    if (kit().is_native()) environment["PATH"] = kit().helpers();
+
+    const bool own_trust = environment.contains("CODEX_CA_CERTIFICATE") ||
+                           host.environment.contains("SSL_CERT_FILE") ||
+                           host.environment.contains("SSL_CERT_DIR");
+    if (!host.login.empty() || own_trust || !proxy_variables(environment).empty()) return;
+    if (const auto file = roots_.narrow(io::parse_url(host.url, "the URL"))) {
+      environment["SSL_CERT_FILE"] = *file;
+      environment.erase("SSL_CERT_DIR");
+    }
+  }
+
+  static std::string instructions(const codex::Choices& choices, const codex::Surroundings& around) {
+    auto text = choices.given.instructions.value_or(
+        JsonView(choices.given.config.text)["developer_instructions"].text());
+    // Codex reads no AGENTS.md in a project that it does not trust.
+    if (around.trusted.at(choices.cwd)) return text;
+    const auto project = project_instructions(choices, around.confinement.hidden);
+    if (!text.empty() && !project.empty()) text += "\n\n";
+    return text + project;
+  }
+
+  static HostSpec host_for(const SessionId& session, const codex::Choices& choices, bool trusts_any) {
+    const auto& group = choices.given.group;
+    HostSpec host{.shared = group.has_value(),
+                  .login = choices.provider.endpoint.login,
+                  .url = choices.provider.base_url,
+                  .environment = choices.given.env};
+    host.reaches_out = trusts_any || codex::reaches_out(choices.given) ||
+                       fs::exists("/etc/codex/config.toml") ||
+                       fs::exists("/etc/codex/managed_config.toml");
+    host.home = group ? "group-" + digest(*group) : "session-" + digest(session.value);
+    if (!host.login.empty()) host.home += "-" + digest(host.login.string() + host.url);
+    return host;
+  }
+
+  fs::path home_of(const HostSpec& host) const { return settings_.state_dir / "homes" / host.home; }
+
+  Settings settings_;
+  Environment environment_;
+  Environment visible_;
+  TrustRoots roots_;
+  std::mutex mutex_;
+  std::optional<io::TempDir> temp_dir_;
+  std::optional<Kit> kit_;
+};
+
+}  // namespace
+
+std::unique_ptr<Provisioner> local_provisioner(Settings settings, Environment environment) {
+  return std::make_unique<LocalProvisioner>(std::move(settings), std::move(environment));
+}
+
+void check_codex(const Settings& settings) {
+  const auto& path = settings.codex.path;
+  if (path.empty()) {
+    installed_codex({settings.data_dir, settings.codex.version});
+  } else if (access(path.c_str(), X_OK) != 0 || !fs::is_regular_file(path)) {
+    throw Failure(ErrorCode::invalid_input, fmt::format("{} is not a program", path.string()));
+  }
+}
+
+fs::path ensure_codex(const Settings& settings) {
+  check_codex(settings);
+  if (!settings.codex.path.empty()) return settings.codex.path;
+  return install_codex({settings.data_dir, settings.codex.version});
+}
+
+}  // namespace drover::launch

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <drover/codex/thread_config.hpp>
+#include <drover/io/process.hpp>
+#include <drover/messages/ids.hpp>
+
+namespace drover::launch {
+
+/// All that sets one Codex process apart from another. Sessions share one only if theirs are equal.
+struct HostSpec {
+  std::string home;  ///< A folder's name; that of a session without a group is its own.
+  bool shared = false;
+  std::filesystem::path login;
+  std::string url;
+  Environment environment;  ///< The session's `env`.
+  bool reaches_out = false;  ///< Codex may start other programs and contact other hosts.
+
+  friend auto operator<=>(const HostSpec&, const HostSpec&) = default;
+};
+
+struct ThreadPlan {
+  HostSpec host;
+  codex::Surroundings surroundings;
+};
+
+/// What actors need from this machine in order to run Codex. Calls may block, may overlap, and
+/// throw on failure.
+class Provisioner {
+ public:
+  virtual ~Provisioner() = default;
+
+  /// Installs Codex on first need, and looks at the workspace as it is now.
+  virtual ThreadPlan plan(const SessionId& session, const codex::Choices& choices) = 0;
+
+  /// Readies the host's home, and gives the command that starts it.
+  virtual io::Command prepare(const HostSpec& host) = 0;
+
+  /// Finishes with a host that has answered `initialize`.
+  virtual void adopt(const HostSpec& host) = 0;
+
+  /// Rules out our own tuning as the cause of a failed connection.
+  virtual void connection_lost(const codex::Provider& provider) = 0;
+
+  virtual bool is_reachable(const codex::Provider& provider, Duration deadline) = 0;
+};
+
+/// `settings` must have its folders chosen.
+std::unique_ptr<Provisioner> local_provisioner(Settings settings, Environment environment);
+
+/// The binary that `settings` chooses, installed if need be.
+std::filesystem::path ensure_codex(const Settings& settings);
+
+/// Throws unless `ensure_codex` has something to go on.
+void check_codex(const Settings& settings);
+
+}  // namespace drover::launch

@@ -1,0 +1,98 @@
+// Stands in for Codex's `codex-linux-sandbox` link, and passes each call on to the real one.
+//
+// Once any path is hidden from commands, Codex 0.177 builds a whole sandbox before every turn just
+// to learn that the project has no skills folder, at three times the CPU of the turn itself. What
+// does not exist outside a sandbox does not exist inside it, so this answers that one question.
+//
+// It also gives the real one a name that is visible in the sandbox: with bubblewrap before 0.9,
+// Codex starts itself there by that name, and its own link lies in the hidden home.
+//
+// A program of its own, linked statically and using only the C library, to start quickly.
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <charconv>
+#include <climits>
+#include <cstdio>
+#include <span>
+#include <string_view>
+
+namespace {
+
+using namespace std::string_view_literals;
+using Buffer = std::array<char, PATH_MAX>;
+
+constexpr std::array questions{R"({"operation":"fs/getMetadata","params":{"path":"file://)"sv,
+                               R"({"operation":"fs/canonicalize","params":{"path":"file://)"sv,
+                               R"({"operation":"fs/walk","params":{"path":"file://)"sv};
+
+/// Only these names, so that the answer tells nothing about hidden files.
+constexpr std::array subjects{"/.agents/skills"sv, "/.codex/skills"sv, "/AGENTS.md"sv,
+                              "/AGENTS.override.md"sv};
+
+constexpr auto not_found =
+    R"json({"status":"error","payload":{"code":-32004,"message":"No such file or directory (os error 2)"}})json"
+    "\n"sv;
+
+/// What waits on stdin, left there for the real helper.
+std::string_view peek(Buffer& buffer) {
+  std::array<int, 2> copy{};
+  if (pipe2(copy.data(), O_CLOEXEC) != 0) return {};
+  if (tee(STDIN_FILENO, copy[1], buffer.size(), 0) <= 0) return {};
+  const auto size = read(copy[0], buffer.data(), buffer.size());
+  return {buffer.data(), size > 0 ? static_cast<std::size_t>(size) : 0};
+}
+
+bool is_absent(std::string_view url_path) {
+  Buffer path{};
+  auto* out = path.begin();
+  for (const auto* in = url_path.begin(); in < url_path.end(); ++in) {
+    auto byte = static_cast<unsigned char>(*in);
+    if (byte == '%') {
+      if (url_path.end() - in < 3 || std::from_chars(in + 1, in + 3, byte, 16).ptr != in + 3) return false;
+      in += 2;
+    }
+    *out++ = static_cast<char>(byte);
+  }
+  struct stat status{};
+  return lstat(path.data(), &status) != 0 && errno == ENOENT;
+}
+
+bool asks_about_absent_path(std::string_view request) {
+  for (const auto question : questions) {
+    if (!request.starts_with(question)) continue;
+    request.remove_prefix(question.size());
+    const auto end = request.find_first_of("\"\\");
+    if (end == std::string_view::npos || request[end] != '"') return false;
+    const std::string_view path(request.data(), end);
+    return std::ranges::any_of(subjects, [&](auto name) { return path.ends_with(name); }) &&
+           is_absent(path);
+  }
+  return false;
+}
+
+}  // namespace
+
+int main(int count, char** values) {
+  const std::span arguments(values, static_cast<std::size_t>(count));
+  Buffer buffer{};
+  if (arguments.back() == "--codex-run-as-fs-helper"sv && asks_about_absent_path(peek(buffer))) {
+    return write(STDOUT_FILENO, not_found.data(), not_found.size()) < 0 ? 1 : 0;
+  }
+
+  constexpr auto real_name = "/bin/codex-linux-sandbox"sv;
+  const auto size = readlink("/proc/self/exe", buffer.data(), buffer.size() - real_name.size() - 1);
+  if (size > 0) {
+    const auto folder = std::string_view(buffer.data(), static_cast<std::size_t>(size)).rfind('/');
+    *std::ranges::copy(real_name, buffer.begin() + folder).out = '\0';
+    arguments.front() = buffer.data();
+    execv(buffer.data(), values);
+  }
+  std::perror("cannot start Codex's sandbox");
+  return 127;
+}

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <drover/codex/thread_config.hpp>
+
+namespace drover::launch {
+
+/// Drover's state and settings and every Codex login, as far as they exist.
+std::set<std::filesystem::path> private_paths(const Settings& settings,
+                                              const Environment& environment);
+
+/// Hides the private paths from commands and keeps Codex's installation read-only, even where
+/// these lie in a folder that commands may write to.
+codex::Confinement confine(const Settings& settings, const Environment& environment,
+                           const codex::Choices& choices);
+
+/// The working folder and each one above it, and whether the operator trusts it.
+std::map<std::filesystem::path, bool> project_trust(const Settings& settings,
+                                                    const std::filesystem::path& cwd);
+
+/// The project's `AGENTS.md` files, chosen and worded as Codex does for a trusted project. A link
+/// to one of `hidden` is not followed.
+std::string project_instructions(const codex::Choices& choices,
+                                 const std::set<std::filesystem::path>& hidden);
+
+}  // namespace drover::launch

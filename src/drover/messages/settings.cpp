@@ -1,0 +1,295 @@
+#include <drover/messages/error.hpp>
+#include <drover/messages/settings_json.hpp>
+#include <drover/messages/text.hpp>
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+namespace drover {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// The one list of the session settings that are single, optional and stored.
+template <class Visit, class... Sessions>
+void stored_fields(const Visit& visit, Sessions&... x) {
+  visit("model", x.model...);
+  visit("endpoint", x.endpoint...);
+  visit("cwd", x.cwd...);
+  visit("instructions", x.instructions...);
+  visit("effort", x.effort...);
+  visit("sandbox", x.sandbox...);
+  visit("network", x.network...);
+  visit("writable_roots", x.writable_roots...);
+  visit("group", x.group...);
+  visit("history", x.history...);
+}
+
+void refuse_output_cap(std::string_view key) {
+  if (!key.ends_with("max_output_tokens") && !key.ends_with("max_tokens")) return;
+  throw Failure(ErrorCode::unsupported,
+                fmt::format("`{}`: Codex cannot set a maximum of output tokens", key));
+}
+
+void refuse_null(const json::value& value, const std::string& key) {
+  if (value.is_null()) {
+    throw Failure(ErrorCode::invalid_input,
+                  fmt::format("`{}` is null, which Codex's settings cannot hold; leave it out", key));
+  }
+  if (const auto* list = value.if_array()) {
+    for (const auto& item : *list) refuse_null(item, key);
+  } else if (const auto* table = value.if_object()) {
+    for (const auto& [name, item] : *table) refuse_null(item, key + "." + std::string(name));
+  }
+}
+
+/// One value of the settings, with the key that leads to it.
+class Value {
+ public:
+  Value(const json::value& value, std::string key, const fs::path& base)
+      : value_(value), key_(std::move(key)), base_(base) {}
+
+  void read(std::string& x) const {
+    if (value_.is_structured() || value_.is_null()) expected("text");
+    if (value_.is_double()) expected("text in quotes");
+    x = value_.is_string() ? std::string(value_.as_string()) : json::serialize(value_);
+    if (!is_utf8(x) || x.find('\0') != std::string::npos) expected("UTF-8 text");
+  }
+
+  void read(fs::path& x) const {
+    const auto text = as<std::string>();
+    if (text.empty()) expected("a path");
+    const char* home = secure_getenv("HOME");
+    const bool in_home = home != nullptr && (text == "~" || text.starts_with("~/"));
+    x = in_home ? fs::path(home + text.substr(1)) : base_ / text;
+  }
+
+  void read(bool& x) const {
+    const auto word = value_.is_primitive() ? lowercase(trim(as<std::string>())) : "";
+    x = word == "true" || word == "yes" || word == "1";
+    if (!x && word != "false" && word != "no" && word != "0") expected("true or false");
+  }
+
+  void read(std::size_t& x) const {
+    const auto number = typed();
+    if (!number.is_int64() || number.as_int64() < 1) expected("a whole number above 0");
+    x = static_cast<std::size_t>(number.as_int64());
+  }
+
+  void read(Duration& x) const {
+    const auto number = typed();
+    const double seconds = number.is_number() ? number.to_number<double>() : 0;
+    if (seconds < 0.001 || seconds > 1e8) expected("a number of seconds above 0");
+    x = std::chrono::round<Duration>(std::chrono::duration<double>(seconds));
+  }
+
+  template <Named E>
+  void read(E& x) const {
+    const auto found = from_name<E>(lowercase(trim(as<std::string>())));
+    if (!found) {
+      expected(fmt::format("one of {}, not `{}`", fmt::join(names_of(x), ", "), as<std::string>()));
+    }
+    x = *found;
+  }
+
+  template <class T>
+  void read(std::optional<T>& x) const {
+    if (!value_.is_null()) read(x.emplace());
+  }
+
+  template <class T>
+  void read(std::vector<T>& x) const {
+    const auto list = typed();
+    x.clear();
+    if (!list.is_array()) return x.push_back(as<T>());
+    for (const auto& item : list.as_array()) x.push_back(Value(item, key_, base_).as<T>());
+  }
+
+  template <class T>
+  void read(std::map<std::string, T, std::less<>>& x) const {
+    for (const auto& [name, item] : table()) child(name, item).read(x[name]);
+  }
+
+  void read(RawJson& x) const {
+    x = layered({.config = x}, {.config = serialize_json(table())}).config;
+  }
+
+  void read(SessionSettings& x) const {
+    read_table([&](const auto& field) {
+      stored_fields(field, x);
+      field("config", x.config);
+      field("env", x.env);
+    });
+  }
+
+  void read(Endpoint& x) const {
+    std::string protocol = "responses";
+    read_table([&](const auto& field) {
+      field("url", x.url);
+      field("protocol", protocol);
+      field("api_key_env", x.api_key_env);
+      field("headers", x.headers);
+      field("effort", x.effort);
+      field("context_window", x.context_window);
+      field("login", x.login);
+    });
+    if (const auto name = lowercase(protocol); name != "responses" && name != "openai-responses") {
+      throw Failure(ErrorCode::unsupported,
+                    fmt::format("`{}.protocol` is `{}`, but Codex speaks only `responses`, not the "
+                                "Chat Completions or Anthropic protocols",
+                                key_, protocol));
+    }
+  }
+
+  void read(CodexSettings& x) const {
+    read_table([&](const auto& field) {
+      field("path", x.path);
+      field("version", x.version);
+      field("require_version", x.require_version);
+    });
+    if (x.require_version == "false") x.require_version.clear();
+  }
+
+  void read(Limits& x) const {
+    read_table([&](const auto& field) {
+      field("line_bytes", x.line_bytes);
+      field("sessions_per_host", x.sessions_per_host);
+      field("threads_per_host", x.threads_per_host);
+      field("queued_turns", x.queued_turns);
+    });
+  }
+
+  void read(Timeouts& x) const {
+    read_table([&](const auto& field) {
+      field("request", x.request);
+      field("unreachable", x.unreachable);
+      field("stall", x.stall);
+      field("interrupt", x.interrupt);
+      field("tool", x.tool);
+    });
+  }
+
+  void read(Settings& x) const {
+    read_table([&](const auto& field) {
+      field("state_dir", x.state_dir);
+      field("data_dir", x.data_dir);
+      field("endpoints", x.endpoints);
+      field("pass_env", x.pass_env);
+      field("trusted_projects", x.trusted_projects);
+      field("codex", x.codex);
+      field("limits", x.limits);
+      field("timeouts", x.timeouts);
+      field("session", x.session);
+    });
+  }
+
+  template <class T>
+  T as() const {
+    T x{};
+    read(x);
+    return x;
+  }
+
+ private:
+  /// Reads the keys that `list_fields` names, and refuses any other.
+  template <class ListFields>
+  void read_table(const ListFields& list_fields) const {
+    const auto members = table();
+    std::vector<std::string_view> known;
+    list_fields([&](std::string_view name, auto& target) {
+      known.push_back(name);
+      if (const auto* item = members.if_contains(name)) child(name, *item).read(target);
+    });
+    for (const auto& [name, item] : members) {
+      if (std::ranges::find(known, std::string_view(name)) != known.end()) continue;
+      const auto key = child(name, item).key_;
+      refuse_output_cap(key);
+      throw Failure(ErrorCode::invalid_input, fmt::format("unknown setting `{}`; known here: {}",
+                                                          key, fmt::join(known, ", ")));
+    }
+  }
+
+  Value child(std::string_view name, const json::value& item) const {
+    return {item, key_.empty() ? std::string(name) : fmt::format("{}.{}", key_, name), base_};
+  }
+
+  json::value typed() const {
+    return value_.is_string() ? parse_value(value_.as_string()) : value_;
+  }
+
+  json::object table() const {
+    auto table = typed();
+    if (!table.is_object()) expected("a table of keys and values");
+    return std::move(table.as_object());
+  }
+
+  [[noreturn]] void expected(std::string_view what) const {
+    throw Failure(ErrorCode::invalid_input, fmt::format("`{}` must be {}", key_, what));
+  }
+
+  const json::value& value_;
+  std::string key_;
+  const fs::path& base_;
+};
+
+template <class T>
+json::value to_tree(const T& x) {
+  if constexpr (Named<T>) {
+    return json::string(name_of(x));
+  } else if constexpr (std::same_as<T, fs::path>) {
+    return json::string(x.string());
+  } else if constexpr (std::same_as<T, std::vector<fs::path>>) {
+    json::array list;
+    for (const auto& item : x) list.push_back(to_tree(item));
+    return list;
+  } else {
+    return json::value_from(x);
+  }
+}
+
+}  // namespace
+
+void read_settings(const json::object& tree, const fs::path& base, Settings& settings) {
+  Value(tree, {}, base).read(settings);
+}
+
+SessionSettings read_session_settings(const json::object& tree, const fs::path& base) {
+  return Value(tree, {}, base).as<SessionSettings>();
+}
+
+json::object storable_settings(const SessionSettings& settings) {
+  json::object tree;
+  stored_fields(
+      [&](std::string_view key, const auto& value) {
+        if (value) tree[key] = to_tree(*value);
+      },
+      settings);
+  return tree;
+}
+
+json::object read_config(const RawJson& config) {
+  const auto given = parse_json(config.text, "`config`");
+  if (!given.is_object()) throw Failure(ErrorCode::invalid_input, "`config` must be a table");
+  refuse_null(given, "config");
+  json::object nested;
+  for (const auto& [key, value] : given.as_object()) merge_at(nested, key, value);
+  for (const auto& member : nested) refuse_output_cap("config." + std::string(member.key()));
+  return nested;
+}
+
+SessionSettings layered(SessionSettings base, const SessionSettings& top) {
+  stored_fields(
+      [](std::string_view /*key*/, auto& lower, const auto& upper) {
+        if (upper) lower = upper;
+      },
+      base, top);
+  auto config = read_config(base.config);
+  merge(config, read_config(top.config));
+  base.config = serialize_json(config);
+  for (const auto& [name, value] : top.env) base.env[name] = value;
+  base.tools.insert(base.tools.end(), top.tools.begin(), top.tools.end());
+  return base;
+}
+
+}  // namespace drover

@@ -1,0 +1,118 @@
+#pragma once
+
+#include <drover/messages/json.hpp>
+
+#include <array>
+#include <chrono>
+#include <filesystem>
+#include <functional>
+#include <map>
+
+namespace drover {
+
+using Duration = std::chrono::milliseconds;
+using Environment = std::map<std::string, std::string, std::less<>>;
+
+enum class Sandbox : std::uint8_t { read_only, workspace_write, full_access, external };
+constexpr auto names_of(Sandbox /*tag*/) {
+  return std::to_array<std::string_view>(
+      {"read-only", "workspace-write", "full-access", "external"});
+}
+
+/// Who keeps the conversation: Codex's thread on disk, or the journal for an ephemeral thread.
+enum class History : std::uint8_t { native, journal };
+constexpr auto names_of(History /*tag*/) {
+  return std::to_array<std::string_view>({"native", "journal"});
+}
+
+struct ToolAnswer {
+  bool ok = true;
+  std::string output;
+
+  bool operator==(const ToolAnswer&) const = default;
+};
+
+/// A tool that runs in the embedding program.
+struct Tool {
+  std::string name;
+  std::string description;
+  RawJson input_schema{R"({"type":"object"})"};
+  /// Gets arguments that match the schema, on a worker thread; calls may overlap. What it throws
+  /// reaches the model as a failed call. Without one, the caller answers each `tool.call`.
+  std::function<std::string(const RawJson& arguments)> function{};
+};
+
+/// What is unset comes from the session's earlier settings, then from `Settings::session`.
+struct SessionSettings {
+  std::optional<std::string> model{};
+  std::optional<std::string> endpoint{};
+  std::optional<std::filesystem::path> cwd{};
+  std::optional<std::string> instructions{};
+  std::optional<std::string> effort{};
+  std::optional<Sandbox> sandbox{};
+  std::optional<bool> network{};
+  std::optional<std::vector<std::filesystem::path>> writable_roots{};
+  /// Sessions that name the same group may share a Codex process, and must trust each other.
+  std::optional<std::string> group{};
+  std::optional<History> history{};
+
+  // These may hold secrets or code, so the journal does not keep them.
+  RawJson config{"{}"};  ///< More Codex settings, nested or by dotted key.
+  Environment env{};
+  std::vector<Tool> tools{};
+};
+
+/// A Responses API server, or a `codex login`.
+struct Endpoint {
+  std::string url{};
+  std::string api_key_env{};
+  std::map<std::string, std::string, std::less<>> headers{};
+  std::optional<std::string> effort{};
+  std::optional<std::size_t> context_window{};
+  std::filesystem::path login{};  ///< A Codex `auth.json`.
+};
+
+inline constexpr std::string_view default_endpoint = "default";
+
+struct CodexSettings {
+  std::filesystem::path path{};  ///< A binary to use instead of an installed one.
+  std::string version = "0.177.4";
+  /// When set, any other version is an error. `true` stands for `version`.
+  std::string require_version{};
+};
+
+struct Limits {
+  std::size_t line_bytes = 80U << 20U;  ///< One message from Codex.
+  std::size_t sessions_per_host = 512;  ///< At once, in one shared process.
+  std::size_t threads_per_host = 2048;  ///< In the life of one shared process.
+  std::size_t queued_turns = 1024;      ///< In one session.
+};
+
+struct Timeouts {
+  Duration request = std::chrono::seconds(60);      ///< For Codex to answer a request.
+  Duration unreachable = std::chrono::seconds(36);  ///< For a silent endpoint to prove it is there.
+  Duration stall = std::chrono::minutes(10);        ///< For any progress while no tool runs.
+  Duration interrupt = std::chrono::seconds(10);    ///< For Codex to confirm a cancel.
+  Duration tool = std::chrono::hours(1);            ///< For a host tool's answer.
+};
+
+/// What only the operator chooses. Empty paths take the user's XDG folders.
+struct Settings {
+  std::filesystem::path state_dir{};
+  std::filesystem::path data_dir{};     ///< Where Codex is installed.
+  std::filesystem::path config_file{};  ///< Where these came from; hidden from commands.
+  std::map<std::string, Endpoint, std::less<>> endpoints{};
+  std::vector<std::string> pass_env{};
+  std::vector<std::filesystem::path> trusted_projects{};
+  CodexSettings codex{};
+  Limits limits{};
+  Timeouts timeouts{};
+  SessionSettings session{};
+  /// When set, every endpoint is this scripted model, which gets no key.
+  std::string offline_url{};
+};
+
+/// `top`, with what it leaves unset taken from `base`.
+SessionSettings layered(SessionSettings base, const SessionSettings& top);
+
+}  // namespace drover

@@ -1,0 +1,181 @@
+#include <drover/messages/text.hpp>
+#include <drover/scripted/script.hpp>
+
+#include <fmt/core.h>
+
+namespace drover::scripted {
+namespace {
+
+constexpr std::string_view script_prefix = "script:";
+constexpr std::size_t max_example_depth = 16;
+
+/// What a request's history says.
+struct Conversation {
+  explicit Conversation(const JsonView& request) {
+    for (const auto& item : request["input"].items()) {
+      const auto role = item["role"].text();
+      const auto type = item["type"].text();
+      if (role == "assistant") ++answers;
+      if (role == "user" || type == "agent_message") {
+        const auto parts = item["content"].items();
+        if (parts.empty()) continue;
+        prompt = parts.back()["text"].text() + parts.back()["encrypted_content"].text();
+        tool_output.reset();
+      } else if (type.ends_with("_call_output")) {
+        tool_output = item["output"].text();
+        for (const auto& part : item["output"].items()) *tool_output += part["text"].text();
+      }
+    }
+  }
+
+  std::size_t answers = 0;
+  std::string prompt;
+  std::optional<std::string> tool_output;
+};
+
+/// The least value that a plain schema allows.
+RawJson example_of(const JsonView& schema, std::size_t depth = 0) {
+  if (schema["const"].exists()) return schema["const"].copy();
+  if (const auto choices = schema["enum"].items(); !choices.empty()) return choices.front().copy();
+  const auto type = schema["type"].text();
+  if (type == "string") return json_string("scripted");
+  if (type == "integer" || type == "number") return schema["minimum"].exists() ? schema["minimum"].copy() : RawJson{"0"};
+  if (type == "boolean") return {"true"};
+  if (type == "array") return {"[]"};
+  if (type != "object" || depth > max_example_depth) return {};
+  JsonWriter object;
+  const auto properties = schema["properties"];
+  for (const auto& [name, part] : properties.members()) object.add(name, example_of(JsonView(part), depth + 1));
+  return object.done();
+}
+
+/// One response, as server-sent events.
+class Response {
+ public:
+  explicit Response(std::size_t number) : number_(number) {}
+
+  void message(const std::vector<std::string>& pieces, std::string_view phase = {}) {
+    const auto id = next_id("msg");
+    const auto item = [&](const std::vector<RawJson>& content) {
+      auto out = typed("message");
+      out.add("role", "assistant").add("id", id).add("content", json_array(content));
+      if (!phase.empty()) out.add("phase", phase);
+      return out.done();
+    };
+    send(typed("response.output_item.added").add("item", item({})));
+    std::string text;
+    for (const auto& piece : pieces) {
+      send(typed("response.output_text.delta").add("item_id", id).add("delta", piece));
+      text += piece;
+    }
+    last_item_ = body_.size();
+    finish(item({typed("output_text").add("text", text).done()}));
+  }
+
+  void reasoning(const std::string& text) {
+    const auto id = next_id("rs");
+    const auto item = [&](const std::vector<RawJson>& summary) {
+      return typed("reasoning").add("id", id).add("summary", json_array(summary)).done();
+    };
+    send(typed("response.output_item.added").add("item", item({})));
+    send(typed("response.reasoning_summary_text.delta").add("summary_index", 0).add("delta", text));
+    finish(item({typed("summary_text").add("text", text).done()}));
+  }
+
+  void call(std::string_view name, const RawJson& arguments, const JsonView& space = {}) {
+    auto item = typed("function_call");
+    item.add("call_id", next_id("call")).add("name", name).add("arguments", arguments.text);
+    if (space.exists()) item.add("namespace", space.copy());
+    finish(item.done());
+  }
+
+  void patch(std::string_view text) {
+    auto item = typed("custom_tool_call");
+    finish(item.add("call_id", next_id("call")).add("name", "apply_patch").add("input", text).done());
+  }
+
+  HttpReply complete(bool with_usage) {
+    JsonWriter response;
+    response.add("id", next_id("resp"));
+    if (with_usage) {
+      response.splice("usage", R"({"input_tokens":100,"input_tokens_details":{"cached_tokens":40},)"
+                               R"("output_tokens":10,"output_tokens_details":{"reasoning_tokens":3},)"
+                               R"("total_tokens":110})");
+    }
+    send(typed("response.completed").add("response", response.done()));
+    return {.body = std::move(body_)};
+  }
+
+  /// Breaks off before the last message is complete.
+  HttpReply cut() { return {.body = body_.substr(0, last_item_), .ending = HttpReply::Ending::cut}; }
+
+ private:
+  static JsonWriter typed(std::string_view type) {
+    JsonWriter out;
+    out.add("type", type);
+    return out;
+  }
+
+  std::string next_id(std::string_view kind) { return fmt::format("{}_{}_{}", kind, number_, ++items_); }
+  void finish(const RawJson& item) { send(typed("response.output_item.done").add("item", item)); }
+  void send(JsonWriter& event) { body_.append("data: ").append(event.done().text).append("\n\n"); }
+
+  std::size_t number_;
+  std::size_t items_ = 0;
+  std::size_t last_item_ = std::string::npos;
+  std::string body_;
+};
+
+HttpReply perform(const JsonView& step, Response response) {
+  if (const auto status = step["status"].integer()) {
+    const auto body = step["body"];
+    return {static_cast<int>(*status), body.is_string() ? body.text() : std::string(body.raw())};
+  }
+  if (step["hang"].is_true()) return {.ending = HttpReply::Ending::never};
+  if (step["think"].exists()) response.reasoning(step["think"].text());
+  if (step["comment"].exists()) response.message({step["comment"].text()}, "commentary");
+  if (step["say"].exists()) {
+    const auto times = static_cast<std::size_t>(step["times"].integer().value_or(1));
+    response.message(std::vector(times, step["say"].text()));
+  }
+  if (step["run"].exists()) response.call("exec_command", JsonWriter().add("cmd", step["run"].text()).done());
+  if (step["patch"].exists()) response.patch(step["patch"].text());
+  if (step["call"].exists()) response.call(step["call"].text(), step["arguments"].copy(), step["namespace"]);
+  return step["cut"].is_true() ? response.cut() : response.complete(step["usage"].raw() != "false");
+}
+
+}  // namespace
+
+std::vector<std::string> answer_pieces(std::size_t number, std::string_view prompt, std::size_t deltas) {
+  std::vector<std::string> pieces(std::max<std::size_t>(deltas, 1), " tok");
+  pieces.front() = fmt::format("Scripted answer {} to: {}", number, prompt);
+  return pieces;
+}
+
+std::vector<JsonView> steps_of(std::string_view prompt) {
+  if (!prompt.starts_with(script_prefix)) return {};
+  return JsonView(trim(prompt.substr(script_prefix.size()))).items();
+}
+
+HttpReply Model::answer(std::string_view request_body) {
+  const JsonView request(request_body);
+  const Conversation conversation(request);
+  Response response(++responses_);
+  if (const auto steps = steps_of(conversation.prompt); !steps.empty()) {
+    const auto metadata = request["client_metadata"];
+    const auto index = next_step_[metadata["thread_id"].text() + metadata["turn_id"].text()]++;
+    if (index < steps.size()) return perform(steps[index], std::move(response));
+    // A failure at the end of a script meets every retry.
+    if (!conversation.tool_output || steps.back()["status"].exists()) {
+      return perform(steps.back(), std::move(response));
+    }
+    response.message({*conversation.tool_output});
+  } else if (const auto schema = request["text"]["format"]["schema"]; schema.exists()) {
+    response.message({example_of(schema).text});
+  } else {
+    response.message(answer_pieces(conversation.answers + 1, conversation.prompt, deltas_));
+  }
+  return response.complete(true);
+}
+
+}  // namespace drover::scripted

@@ -1,0 +1,136 @@
+#include <drover/actors/protocol.hpp>
+#include <drover/messages/text.hpp>
+#include <drover/supervisors/admission.hpp>
+#include <drover/supervisors/tree.hpp>
+
+#include <fmt/core.h>
+
+namespace drover {
+namespace {
+
+/// Owns the open sessions, and hands each command to the child that it is for.
+class Sessions {
+ public:
+  Sessions(Self& self, const Services* services, Extensions extensions)
+      : self_(self), services_(*services), extensions_(std::move(extensions)) {}
+  Sessions(const Sessions&) = delete;
+  Sessions& operator=(const Sessions&) = delete;
+
+  ~Sessions() {
+    for (const auto& entry : open_) {
+      if (entry.second.supervisor) caf::anon_send_exit(entry.second.supervisor, caf::exit_reason::kill);
+    }
+  }
+
+  caf::behavior make_behavior() {
+    return {
+        [this](OpenSession& request) { on_open(std::move(request)); },
+        [this](SubmitTurn& command) { forward(std::move(command), &SessionContext::turn); },
+        [this](CancelTurn& command) { forward(std::move(command), &SessionContext::turn); },
+        [this](AnswerTool& command) { forward(std::move(command), &SessionContext::receipts); },
+        [this](ReadEvents& command) {
+          if (command.wait) return forward(std::move(command), &SessionContext::stream);
+          read_stored_events(self_, services_.journal, command, self_.promise<ReadEvents>());
+        },
+        [this](const CloseSession& command) {
+          auto promise = self_.promise<CloseSession>();
+          auto* session = find(command.session);
+          if (session == nullptr) return promise.deliver(not_open(command.session));
+          session->closers.push_back(std::move(promise));
+          ask_to_stop(session->supervisor);
+        },
+    };
+  }
+
+  void stop() {
+    stopping_ = true;
+    for (const auto& entry : open_) {
+      if (entry.second.supervisor) ask_to_stop(entry.second.supervisor);
+    }
+    if (open_.empty()) self_.quit();
+  }
+
+ private:
+  /// Without a supervisor while it is being admitted.
+  struct Session {
+    SessionHandle context;
+    caf::actor supervisor;
+    std::vector<Promise<Done>> closers;
+  };
+
+  void on_open(OpenSession request) {
+    auto promise = self_.promise<OpenSession>();
+    if (stopping_) return;
+    if (request.session.empty()) request.session.value = "s-" + random_name();
+    const auto id = request.session;
+    if (const auto valid = attempt([&] { return check_session_id(id), Done{}; }); !valid.ok()) {
+      return promise.deliver(valid.error());
+    }
+    if (!open_.try_emplace(id).second) {
+      return promise.deliver(
+          Error{ErrorCode::session_busy, fmt::format("session `{}` is open already", id.value)});
+    }
+    services_.journal.submit(
+        [services = &services_, request = std::move(request)](io::Store& store) {
+          return admit(store, *services, request);
+        },
+        self_.callback([this, id, promise = std::move(promise)](Result<Admitted> admitted) mutable {
+          auto opened = attempt([&] { return start(id, std::move(admitted.value())); });
+          if (!opened.ok()) forget(id);
+          promise.deliver(std::move(opened));
+        }));
+  }
+
+  SessionOpened start(const SessionId& id, Admitted admitted) {
+    if (stopping_) throw Failure(ErrorCode::closed, "the engine is shutting down");
+    const auto last_seq = admitted.claim.last_seq;
+    auto& session = open_.at(id);
+    session.context = std::make_shared<const SessionContext>(
+        SessionContext{services_, id, std::move(admitted.choices), admitted.claim.key});
+    session.supervisor =
+        spawn_session(self_.system(), session.context, std::move(admitted.claim), extensions_);
+    self_.watch(session.supervisor, [this, id](const auto&) { forget(id); });
+    if (admitted.warning) tell(session.context->stream, Publish{{Event{*admitted.warning}}});
+    return {id, last_seq};
+  }
+
+  void forget(const SessionId& id) {
+    auto entry = open_.extract(id);
+    for (auto& closer : entry.mapped().closers) closer.deliver(Done{});
+    if (stopping_ && open_.empty()) self_.quit();
+  }
+
+  template <class Command>
+  void forward(Command command, Address SessionContext::* child) {
+    const auto* session = find(command.session);
+    if (session == nullptr) return self_.promise<Command>().deliver(not_open(command.session));
+    if (const auto actor = ((*session->context).*child).get()) {
+      self_.delegate(actor, std::move(command));
+    } else {
+      self_.promise<Command>().deliver(Error{ErrorCode::closed, "the session is closing"});
+    }
+  }
+
+  Session* find(const SessionId& id) {
+    const auto found = open_.find(id);
+    return found == open_.end() || !found->second.supervisor ? nullptr : &found->second;
+  }
+
+  static Error not_open(const SessionId& id) {
+    return {ErrorCode::not_found, fmt::format("session `{}` is not open", id.value)};
+  }
+
+  Self& self_;
+  const Services& services_;
+  Extensions extensions_;
+  std::map<SessionId, Session> open_;
+  bool stopping_ = false;
+};
+
+}  // namespace
+
+caf::actor spawn_sessions(caf::actor_system& system, const Services& services, Extensions extensions) {
+  return spawn<Sessions>(system, &services, std::move(extensions));
+}
+
+}  // namespace drover

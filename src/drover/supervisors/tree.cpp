@@ -1,0 +1,55 @@
+#include <drover/actors/protocol.hpp>
+#include <drover/supervisors/tree.hpp>
+
+namespace drover {
+namespace {
+
+using namespace std::chrono_literals;
+
+/// The stream waits for the journal, which may wait this long for another process.
+constexpr Duration journal_deadline = 35s;
+constexpr Duration usual_deadline = 5s;
+
+}  // namespace
+
+caf::actor spawn_session(caf::actor_system& system, const SessionHandle& session,
+                         io::ClaimedSession claim, const Extensions& extensions) {
+  const auto child = [&](const char* name, const Address& address, auto spawn_child,
+                         Duration deadline = usual_deadline) {
+    return ChildSpec{name, [session, spawn_child](auto& home) { return spawn_child(home, session); },
+                     Restart::essential, deadline, address};
+  };
+  // The stream alone holds the ownership, and it stops last.
+  const auto stream = [claim = std::make_shared<io::ClaimedSession>(std::move(claim))](
+                          caf::actor_system& home, const SessionHandle& context) {
+    return spawn_stream(home, context, std::move(*claim));
+  };
+  const auto interrupt = session->services.settings.timeouts.interrupt;
+  std::vector children{
+      child("stream", session->stream, stream, journal_deadline),
+      child("process", session->process, spawn_process),
+      child("rpc", session->rpc, spawn_rpc),
+      child("thread", session->thread, spawn_thread),
+      child("receipts", session->receipts, spawn_receipts),
+      child("turn", session->turn, spawn_turn, interrupt + usual_deadline),
+  };
+  for (const auto& extension : extensions.session) children.push_back(extension(session));
+  return spawn_supervisor(system, std::move(children));
+}
+
+EngineActors spawn_engine(caf::actor_system& system, const Services& services,
+                          const Extensions& extensions) {
+  const Address commands;
+  const auto sessions_deadline = services.settings.timeouts.interrupt + 2 * journal_deadline;
+  std::vector<ChildSpec> children{
+      {"pool", [&services](auto& home) { return spawn_pool(home, services); }, Restart::essential,
+       2 * usual_deadline, services.pool},
+      {"sessions", [&services, extensions](auto& home) { return spawn_sessions(home, services, extensions); },
+       Restart::essential, sessions_deadline, commands},
+  };
+  for (const auto& extension : extensions.engine) children.push_back(extension(commands));
+  auto supervisor = spawn_supervisor(system, std::move(children));
+  return {std::move(supervisor), commands.get()};
+}
+
+}  // namespace drover
