@@ -195,6 +195,8 @@ caf::actor spawn(caf::actor_system& system, Arguments... arguments) {
         state.emplace(self, std::move(arguments)...);
       };
   caf::actor actor = system.spawn<Hosted<State>>(construct);
+  // CAF 0.17 leaves a reference with the spawning thread, and its shutdown waits for that thread.
+  caf::logger::set_current_actor_system(nullptr);
   tell(actor, caf::spawn_atom::value);
   return actor;
 }
