@@ -24,7 +24,8 @@ int main(int count, char** values) try {
   prctl(PR_SET_CHILD_SUBREAPER, 1);
   const auto start = std::chrono::steady_clock::now();
   pid_t root = 0;
-  if (const int error = posix_spawnp(&root, arguments[2], nullptr, nullptr, &arguments[2], environ)) {
+  if (const int error =
+          posix_spawnp(&root, arguments[2], nullptr, nullptr, &arguments[2], environ)) {
     throw std::system_error(error, std::generic_category(), arguments[2]);
   }
   measure::MemorySampler sampler(root);
@@ -32,12 +33,15 @@ int main(int count, char** values) try {
   waitid(P_PID, static_cast<id_t>(root), &ended, WEXITED | WNOWAIT);
   const std::chrono::duration<double> wall = std::chrono::steady_clock::now() - start;
   const double root_cpu = measure::own_cpu_seconds(root);
-  while (wait(nullptr) > 0) {}
+  while (wait(nullptr) > 0) {
+  }
   const auto memory = sampler.stop();
 
   std::ofstream out(arguments[1]);
-  out << fmt::format(R"({{"wall_s":{},"cpu_s":{},"root_cpu_s":{},"peak_pss_mib":{},"root_peak_pss_mib":{}}})",
-                     wall.count(), measure::cpu_seconds(RUSAGE_CHILDREN), root_cpu, memory.tree, memory.root)
+  out << fmt::format(
+             R"({{"wall_s":{},"cpu_s":{},"root_cpu_s":{},"peak_pss_mib":{},"root_peak_pss_mib":{}}})",
+             wall.count(), measure::cpu_seconds(RUSAGE_CHILDREN), root_cpu, memory.tree,
+             memory.root)
       << '\n';
   if (!out.flush()) throw std::runtime_error(fmt::format("cannot write {}", arguments[1]));
   return ended.si_code == CLD_EXITED ? ended.si_status : 128 + ended.si_status;

@@ -38,7 +38,8 @@ class Accountant {
     const auto* finished = event.as<drover::TurnFinished>();
     if (finished == nullptr) return;
     const auto usage = finished->usage.value_or(drover::Usage{});
-    drover::tell(listener_, TurnCost{event.session.value, usage.input_tokens + usage.output_tokens});
+    drover::tell(listener_,
+                 TurnCost{event.session.value, usage.input_tokens + usage.output_tokens});
   }
 
   drover::Self& self_;
@@ -48,10 +49,12 @@ class Accountant {
 
 /// Sends the engine a command and waits for the reply. Throws `drover::Failure`.
 template <class Command>
-typename Command::Reply ask(caf::scoped_actor& self, const drover::ActorEngine& engine, Command command) {
+typename Command::Reply ask(caf::scoped_actor& self, const drover::ActorEngine& engine,
+                            Command command) {
   drover::Result<typename Command::Reply> reply;
   self->request(engine.actor(), std::chrono::minutes(1), std::move(command))
-      .receive([&](decltype(reply)& answer) { reply = std::move(answer); }, [](const caf::error&) {});
+      .receive([&](decltype(reply)& answer) { reply = std::move(answer); },
+               [](const caf::error&) {});
   return reply.value();
 }
 
@@ -65,16 +68,19 @@ int main() try {
   caf::scoped_actor self(system);
 
   drover::Extensions extensions;
-  extensions.session.emplace_back([listener = caf::actor(self)](const drover::SessionHandle& session) {
-    return drover::ChildSpec{.name = "accountant", .start = [=](caf::actor_system& home) {
-                               return drover::spawn<Accountant>(home, session, listener);
-                             }};
-  });
+  extensions.session.emplace_back(
+      [listener = caf::actor(self)](const drover::SessionHandle& session) {
+        return drover::ChildSpec{.name = "accountant", .start = [=](caf::actor_system& home) {
+                                   return drover::spawn<Accountant>(home, session, listener);
+                                 }};
+      });
   const drover::ActorEngine engine(system, drover::load_settings(), extensions);
 
   const auto session = ask(self, engine, drover::OpenSession{}).session;
   ask(self, engine, drover::SubmitTurn{session, {"What does this project do?"}});
-  self->receive([](const TurnCost& cost) { std::cout << cost.session << " used " << cost.tokens << " tokens\n"; });
+  self->receive([](const TurnCost& cost) {
+    std::cout << cost.session << " used " << cost.tokens << " tokens\n";
+  });
   return 0;
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';

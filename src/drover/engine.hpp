@@ -1,5 +1,6 @@
 #pragma once
 
-// Drover for any C++ program. It needs no CAF header; `<drover/actors.hpp>` is for those who use CAF.
+// Drover for any C++ program. It needs no CAF header; `<drover/actors.hpp>` is for those who use
+// CAF.
 
 #include <drover/engine/engine.hpp>

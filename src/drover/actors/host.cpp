@@ -25,7 +25,8 @@ class Host {
         spec_(std::move(spec)),
         wire_(services_.settings.limits.line_bytes) {
     self_.offload(
-        services_.blocking, [services, spec = spec_] { return services->provisioner.prepare(spec); },
+        services_.blocking,
+        [services, spec = spec_] { return services->provisioner.prepare(spec); },
         [this](Result<io::Command> command) { launch(std::move(command)); });
   }
 
@@ -65,7 +66,8 @@ class Host {
   void on_attach(const Attach& attach) {
     holders_[attach.lease] = attach.holder;
     if (failure_) return lose_lease(attach.lease, *failure_);
-    self_.watch(attach.holder, [this, lease = attach.lease](const auto&) { end_lease(lease, true); });
+    self_.watch(attach.holder,
+                [this, lease = attach.lease](const auto&) { end_lease(lease, true); });
     wire_.attach(attach.lease);
     warn_of_version(attach.lease);
   }
@@ -114,7 +116,8 @@ class Host {
     if (!reply.ok()) return fail(reply.error());
     version_ = codex::version_of(reply.value());
     const auto& wanted = services_.settings.codex;
-    const auto& required = wanted.require_version == "true" ? wanted.version : wanted.require_version;
+    const auto& required =
+        wanted.require_version == "true" ? wanted.version : wanted.require_version;
     if (!required.empty() && required != *version_) {
       return fail({ErrorCode::version_mismatch,
                    fmt::format("Codex is version {}, but codex.require_version asks for {}",
@@ -134,7 +137,8 @@ class Host {
   void warn_of_version(codex::Lease lease) {
     if (!version_ || codex::is_tested(*version_)) return;
     const auto text = fmt::format("Drover is not tested with Codex version `{}`.", *version_);
-    const codex::Message warning{.method = "warning", .body = JsonWriter().add("message", text).done()};
+    const codex::Message warning{.method = "warning",
+                                 .body = JsonWriter().add("message", text).done()};
     tell(holders_.at(lease), Inbound{{warning}, lease});
   }
 

@@ -34,8 +34,8 @@ class Process {
     release(true);
     lease_ = Lease{++session_->services.last_lease};
     self_.ask(session_->services.pool, PlaceLease{std::move(spec), lease_, caf::actor(&self_)},
-              [this, lease = lease_, promise = self_.promise<TakeLease>()](
-                  Result<caf::actor> host) mutable {
+              [this, lease = lease_,
+               promise = self_.promise<TakeLease>()](Result<caf::actor> host) mutable {
                 if (!host.ok()) return promise.deliver(host.error());
                 if (lease != lease_) {
                   tell(host.value(), Detach{lease});

@@ -49,15 +49,17 @@ class Receipts {
     const auto& tools = session_->choices.given.tools;
     const auto tool = std::ranges::find(tools, call.name, &Tool::name);
     if (tool == tools.end() || !ledger_.open(call.id, call.name)) {
-      return tell(session_->process, SendResponse{requested.request.id,
-                                                  codex::answer(codex::tool_call_method), requested.lease});
+      return tell(session_->process,
+                  SendResponse{requested.request.id, codex::answer(codex::tool_call_method),
+                               requested.lease});
     }
     auto& open = open_[call.id] = {requested.turn, requested.request.id, requested.lease};
     open.deadline = self_.after(timeouts().tool, [this, id = call.id] {
       submit(id, {false, "The tool gave no answer in time."});
     });
 
-    auto input = attempt([&] { return matching_schema(tool->input_schema, call.input.text, "the input"); });
+    auto input =
+        attempt([&] { return matching_schema(tool->input_schema, call.input.text, "the input"); });
     publish(open.turn, ToolCall{call.id, call.name, call.input, input.ok() && !tool->function});
     if (!input.ok()) {
       submit(call.id, {false, input.error().message});
@@ -83,7 +85,8 @@ class Receipts {
     if (submission != Submission::send) return submission;
     auto& open = open_.at(id);
     open.answer = answer;
-    tell(session_->process, SendResponse{open.request_id, codex::tool_response(answer), open.lease});
+    tell(session_->process,
+         SendResponse{open.request_id, codex::tool_response(answer), open.lease});
     // An answer that may or may not have been applied is never sent again.
     open.deadline = self_.after(timeouts().request, [this, id] {
       tell(session_->process, DropLease{{ErrorCode::delivery_unknown,
@@ -112,7 +115,8 @@ class Receipts {
     auto& open = entry.mapped();
     auto answer = open.answer.value_or(ToolAnswer{false, "The call ended before it was answered."});
     if (!open.answer) {
-      tell(session_->process, SendResponse{open.request_id, codex::tool_response(answer), open.lease});
+      tell(session_->process,
+           SendResponse{open.request_id, codex::tool_response(answer), open.lease});
     }
     publish(open.turn, ToolResult{receipt->id, answer.ok, std::move(answer.output)});
     publish(open.turn, *receipt);

@@ -50,7 +50,8 @@ class Rpc {
         others.push_back(std::move(message));
       } else if (auto entry = pending_.extract(message.id)) {
         pass_on();
-        entry.mapped().promise.deliver(codex::reply_value(std::move(message), entry.mapped().method));
+        entry.mapped().promise.deliver(
+            codex::reply_value(std::move(message), entry.mapped().method));
       }
     }
     pass_on();

@@ -9,15 +9,16 @@ Timer::~Timer() {
 
 // CAF's own handlers print on stdout, which belongs to the program, and lose an exception's text.
 Self::Self(caf::actor_config& config) : caf::event_based_actor(config) {
-  set_default_handler([](caf::scheduled_actor*, caf::message_view& view) -> caf::result<caf::message> {
-    auto& content = view.content();
-    if (content.match_elements<Invoke>()) {
-      content.get_mutable_as<Invoke>(0).job();
-      return caf::message{};
-    }
-    io::log_error("an actor got a message that it does not know");
-    return caf::sec::unexpected_message;
-  });
+  set_default_handler(
+      [](caf::scheduled_actor*, caf::message_view& view) -> caf::result<caf::message> {
+        auto& content = view.content();
+        if (content.match_elements<Invoke>()) {
+          content.get_mutable_as<Invoke>(0).job();
+          return caf::message{};
+        }
+        io::log_error("an actor got a message that it does not know");
+        return caf::sec::unexpected_message;
+      });
   set_exception_handler([](caf::scheduled_actor*, std::exception_ptr& exception) {
     const auto error = attempt([&]() -> Done { std::rethrow_exception(exception); }).error();
     io::log_error("an actor failed: " + error.message);

@@ -123,8 +123,8 @@ class Self : public caf::event_based_actor {
     auto* target = kept.get();
     return [keeper = keep(std::move(kept)), target](auto... arguments) {
       tell(*keeper, Invoke{[target, ... arguments = std::move(arguments)]() mutable {
-             (*target)(std::move(arguments)...);
-           }});
+        (*target)(std::move(arguments)...);
+      }});
     };
   }
 

@@ -12,7 +12,8 @@ constexpr std::size_t stored_read_bytes = 256U << 10U;
 
 /// Appends `next` to `last` if both are pieces of one text.
 bool merge(Event& last, const Event& next) {
-  if (last.body.index() != next.body.index() || last.turn != next.turn || last.agent != next.agent) {
+  if (last.body.index() != next.body.index() || last.turn != next.turn ||
+      last.agent != next.agent) {
     return false;
   }
   return std::visit(
@@ -26,7 +27,7 @@ bool merge(Event& last, const Event& next) {
       last.body);
 }
 
-/// The size of an event that can wait for a commit under way and be merged; else nothing.
+/// The size of an event that can wait for a commit under way; else nothing.
 std::optional<std::size_t> piece_size(const Event& event) {
   return std::visit(
       [](const auto& body) -> std::optional<std::size_t> {
@@ -111,7 +112,8 @@ class Stream {
   void add(Event event) {
     if (event.as<TurnFinished>() != nullptr && std::erase(open_turns_, event.turn) == 0) return;
     held_bytes_ += piece_size(event).value_or(max_held_bytes + 1);
-    if (held_.events.empty() || !merge(held_.events.back(), event)) held_.events.push_back(std::move(event));
+    if (held_.events.empty() || !merge(held_.events.back(), event))
+      held_.events.push_back(std::move(event));
   }
 
   void add_history(RawJson item) {
@@ -137,7 +139,7 @@ class Stream {
   }
 
   void commit() {
-    held_bytes_ = 0;
+    const bool urgent = std::exchange(held_bytes_, 0) > max_held_bytes || stopping_;
     if (failure_) held_ = {};
     if (held_.events.empty() && held_.history.empty()) return;
     const auto bytes = seal();
@@ -152,12 +154,13 @@ class Stream {
           for (const auto& item : rows->history) store.add_history(key, item);
           return Done{};
         },
-        [broken = broken_, then = self_.callback([this](const Result<Done>& done) { on_committed(done); })](
-            const Result<Done>& done) {
+        [broken = broken_, then = self_.callback([this](const Result<Done>& done) {
+          on_committed(done);
+        })](const Result<Done>& done) {
           *broken = *broken || !done.ok();
           then(done);
         },
-        bytes);
+        {bytes, urgent});
   }
 
   void on_committed(const Result<Done>& done) {
@@ -199,7 +202,8 @@ class Stream {
       reader.promise.deliver(std::move(*batch));
     } else {
       reader.request.session = session_->id;
-      read_stored_events(self_, session_->services.journal, reader.request, std::move(reader.promise));
+      read_stored_events(self_, session_->services.journal, reader.request,
+                         std::move(reader.promise));
     }
   }
 
@@ -236,7 +240,8 @@ void read_stored_events(Self& self, io::Journal& journal, const ReadEvents& requ
       }));
 }
 
-caf::actor spawn_stream(caf::actor_system& system, SessionHandle session, io::ClaimedSession claim) {
+caf::actor spawn_stream(caf::actor_system& system, SessionHandle session,
+                        io::ClaimedSession claim) {
   return spawn<Stream>(system, std::move(session), std::move(claim));
 }
 

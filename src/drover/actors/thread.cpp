@@ -27,7 +27,9 @@ class Thread {
       opening_ = std::make_unique<Opening>(self_.promise<OpenThread>());
       self_.offload(
           session_->services.blocking,
-          [session = session_] { return session->services.provisioner.plan(session->id, session->choices); },
+          [session = session_] {
+            return session->services.provisioner.plan(session->id, session->choices);
+          },
           next([this](launch::ThreadPlan& plan) {
             opening_->plan = std::move(plan);
             self_.ask(session_->stream, Flush{}, next([this](Done) { recall(); }));
@@ -76,7 +78,8 @@ class Thread {
   }
 
   void start() {
-    self_.ask(session_->rpc, Call{codex::start_thread(session_->choices, opening_->plan.surroundings)},
+    self_.ask(session_->rpc,
+              Call{codex::start_thread(session_->choices, opening_->plan.surroundings)},
               next([this](const RawJson& reply) { catch_up(reply, opening_->past.items); }));
   }
 
@@ -124,7 +127,9 @@ class Thread {
     if (session_->choices.history == History::journal) return finish(id);
     const io::StoredThread stored{id, digest(opening_->plan.surroundings.instructions)};
     session_->services.journal.submit(
-        [key = session_->key, stored](io::Store& store) { return store.set_thread(key, stored), Done{}; },
+        [key = session_->key, stored](io::Store& store) {
+          return store.set_thread(key, stored), Done{};
+        },
         self_.callback(next([this, id](Done) { finish(id); })));
   }
 

@@ -52,9 +52,9 @@ class Turns {
  private:
   enum class Phase : std::uint8_t {
     idle,
-    opening,    ///< Waits for the thread.
-    starting,   ///< Waits for the reply to `turn/start`.
-    accepted,   ///< Codex refuses an interrupt until it has said `turn/started`.
+    opening,   ///< Waits for the thread.
+    starting,  ///< Waits for the reply to `turn/start`.
+    accepted,  ///< Codex refuses an interrupt until it has said `turn/started`.
     running,
     finishing,  ///< The outcome is known.
   };
@@ -68,7 +68,8 @@ class Turns {
   void on_submit(Prompt given) {
     auto promise = self_.promise<SubmitTurn>();
     if (stopping_) return;
-    if (const auto limit = session_->services.settings.limits.queued_turns; queue_.size() >= limit) {
+    if (const auto limit = session_->services.settings.limits.queued_turns;
+        queue_.size() >= limit) {
       return promise.deliver(Error{ErrorCode::limit_exceeded,
                                    fmt::format("the session has {} turns waiting already", limit)});
     }
@@ -129,8 +130,9 @@ class Turns {
     self_.ask(session_->rpc, Call{std::move(request)}, [this](Result<RawJson> reply) {
       const auto id = reply.ok() ? JsonView(reply.value().text)["turn"]["id"].text() : "";
       if (id.empty()) {
-        const auto error = reply.ok() ? Error{ErrorCode::protocol_error, "Codex gave the turn no id"}
-                                      : reply.error();
+        const auto error = reply.ok()
+                               ? Error{ErrorCode::protocol_error, "Codex gave the turn no id"}
+                               : reply.error();
         // The thread's state is not known, so the next turn opens it anew.
         tell(session_->process, DropLease{error});
         on_lease_lost(error);
@@ -174,7 +176,9 @@ class Turns {
         return;
       case Signal::connection_lost:
         return session_->services.blocking([session = session_] {
-          attempt([&] { return session->services.provisioner.connection_lost(session->choices.provider), Done{}; });
+          attempt([&] {
+            return session->services.provisioner.connection_lost(session->choices.provider), Done{};
+          });
         });
       case Signal::host_tool_ended:
         watchdog_.progress();
@@ -186,7 +190,8 @@ class Turns {
                            read_inbox();
                          });
       case Signal::foreign_turn:
-        return notify(codex::interrupt_turn(thread_, JsonView(message.body.text)["turn"]["id"].text()));
+        return notify(
+            codex::interrupt_turn(thread_, JsonView(message.body.text)["turn"]["id"].text()));
       case Signal::ended:
         return finish(translator_.end());
     }
@@ -240,7 +245,8 @@ class Turns {
     publish_translated();
     outcome_ = std::move(outcome);
     if (outcome_.status != TurnStatus::interrupted || thread_.empty()) return settle_tools();
-    self_.ask(session_->rpc, Call{codex::end_commands(thread_)}, [this](const auto&) { settle_tools(); });
+    self_.ask(session_->rpc, Call{codex::end_commands(thread_)},
+              [this](const auto&) { settle_tools(); });
   }
 
   void settle_tools() {
@@ -252,7 +258,9 @@ class Turns {
     if (!schema || outcome_.status != TurnStatus::completed) return conclude();
     self_.offload(
         session_->services.blocking,
-        [schema = *schema, text = outcome_.text] { return matching_schema(schema, text, "the answer"); },
+        [schema = *schema, text = outcome_.text] {
+          return matching_schema(schema, text, "the answer");
+        },
         [this](Result<RawJson> output) {
           if (output.ok()) {
             outcome_.output = std::move(output.value());

@@ -29,8 +29,8 @@ void Watchdog::check() {
   if (is_busy_()) progress();
   const auto silence = std::chrono::floor<Duration>(self_.now() - last_progress_);
   if (silence >= timeouts.stall) {
-    return on_failure_({ErrorCode::stalled, fmt::format("the turn made no progress for {} s",
-                                                        silence.count() / 1000)});
+    return on_failure_({ErrorCode::stalled,
+                        fmt::format("the turn made no progress for {} s", silence.count() / 1000)});
   }
   // The probe gets the last quarter of the time.
   const auto patience = timeouts.unreachable - timeouts.unreachable / 4;
@@ -42,7 +42,8 @@ void Watchdog::check() {
 void Watchdog::probe() {
   probed_silence_ = last_progress_;
   const auto deadline = session_->services.settings.timeouts.unreachable / 4;
-  probe_deadline_ = self_.after(deadline, [this, since = last_progress_] { on_probed(since, false); });
+  probe_deadline_ =
+      self_.after(deadline, [this, since = last_progress_] { on_probed(since, false); });
   self_.offload(
       session_->services.blocking,
       [session = session_, deadline] {

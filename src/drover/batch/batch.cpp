@@ -98,7 +98,8 @@ void Batch::converse(Task task, Outcome& outcome) {
       outcome.last = {TurnStatus::interrupted};
       return;
     }
-    auto turn = session.submit(std::move(prompt), [this](const Event& event) { observe(event); });
+    auto turn = session.submit(std::move(prompt), [this](const Event& event) { observe(event); },
+                               {StepFinished::type, Notice::type});
     running_.insert(&session);
     lock.unlock();
     turn.wait();
@@ -116,9 +117,11 @@ void Batch::observe(const Event& event) {
   if (const auto* step = event.as<StepFinished>()) {
     const std::lock_guard lock(mutex_);
     add_usage(tally_.usage, step->usage);
-  } else if (const auto* notice = event.as<Notice>(); notice != nullptr && notice->kind == "warning") {
+  } else if (const auto* notice = event.as<Notice>();
+             notice != nullptr && notice->kind == "warning") {
     std::unique_lock lock(mutex_);
-    if (warnings_.size() >= max_distinct_warnings || !warnings_.insert(notice->message).second) return;
+    if (warnings_.size() >= max_distinct_warnings || !warnings_.insert(notice->message).second)
+      return;
     lock.unlock();
     report_("warning: " + notice->message);
   }
@@ -139,7 +142,8 @@ void Batch::record(const QueuedTask& queued, const Outcome& outcome, Duration du
     results_.write(line.done().text + '\n');
   }
   if (last.error) {
-    report_(fmt::format("{} failed: {}: {}", queued.id, name_of(last.error->code), last.error->message));
+    report_(fmt::format("{} failed: {}: {}", queued.id, name_of(last.error->code),
+                        last.error->message));
   }
   const std::lock_guard lock(mutex_);
   --tally_.running;

@@ -41,7 +41,8 @@ void CsvParser::feed(std::string_view bytes) {
   for (const char c : bytes) {
     // Every kind of line end becomes one line feed, also within a cell.
     if (std::exchange(after_carriage_return_, c == '\r') && c == '\n') continue;
-    if (++row_bytes_ > max_row_bytes_) fail(fmt::format("the row is longer than {} bytes", max_row_bytes_));
+    if (++row_bytes_ > max_row_bytes_)
+      fail(fmt::format("the row is longer than {} bytes", max_row_bytes_));
     if (c == '\r' || c == '\n') ++line_;
     take(c == '\r' ? '\n' : c);
   }

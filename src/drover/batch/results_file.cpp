@@ -22,7 +22,8 @@ io::File open_locked(const fs::path& path) {
   io::File file(path, append_flags, 0666);
   // Another batch may have put a new file in its place just before the lock was taken.
   if (flock(file.get(), LOCK_EX | LOCK_NB) != 0 || file.path() != fs::canonical(path)) {
-    throw Failure(ErrorCode::invalid_input, fmt::format("another batch is writing {}", path.string()));
+    throw Failure(ErrorCode::invalid_input,
+                  fmt::format("another batch is writing {}", path.string()));
   }
   return file;
 }
@@ -46,7 +47,8 @@ void copy_lines_to_keep(const fs::path& from, const io::File& to, TaskQueue& que
                                 from.string(), number));
     }
     const auto id = result["id"].text();
-    const bool done = result["status"].text() == "completed" && queue.skip(id, result["hash"].text());
+    const bool done =
+        result["status"].text() == "completed" && queue.skip(id, result["hash"].text());
     if (done || !queue.contains(id)) to.write(std::string(line) + '\n');
   }
   if (in.bad()) io::throw_errno(from);

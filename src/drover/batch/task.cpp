@@ -12,7 +12,9 @@ namespace {
 
 constexpr std::size_t max_schema_bytes = 4U << 20U;
 
-[[noreturn]] void refuse(const std::string& reason) { throw Failure(ErrorCode::invalid_input, reason); }
+[[noreturn]] void refuse(const std::string& reason) {
+  throw Failure(ErrorCode::invalid_input, reason);
+}
 
 std::string text_of(const json::value& value, std::string_view key) {
   if (!value.is_string()) refuse(fmt::format("`{}` must be text", key));
@@ -63,7 +65,8 @@ Task parse_task(std::string_view json) {
     const auto key = plain_key(spelled);
     if (value.is_null() && !key.starts_with("config")) continue;
     if (key == "id") {
-      task.id = value.is_int64() || value.is_uint64() ? json::serialize(value) : text_of(value, key);
+      task.id =
+          value.is_int64() || value.is_uint64() ? json::serialize(value) : text_of(value, key);
     } else if (key == "prompt" || key == "prompts") {
       if (!task.prompts.empty()) refuse("a task has `prompt` or `prompts`, not both");
       for (auto& text : key == "prompt" ? std::vector{text_of(value, key)} : list_of(value, key)) {
@@ -92,7 +95,8 @@ std::string task_hash(const Task& task) {
     all.add("text", prompt.text).add("schema", prompt.output_schema.value_or(RawJson{}));
     for (const auto& image : prompt.images) all.add("image", digest(image.bytes));
   }
-  all.add("settings", serialize_json(storable_settings(task.settings))).add("config", task.settings.config);
+  all.add("settings", serialize_json(storable_settings(task.settings)))
+      .add("config", task.settings.config);
   for (const auto& [name, value] : task.settings.env) all.add("env." + name, value);
   return digest(all.done().text);
 }

@@ -45,7 +45,8 @@ class TaskReader {
   template <class Feed>
   void feed_all(std::string_view start, const Feed& feed) {
     feed(start);
-    for (auto chunk = input_.read(chunk_bytes); !chunk.empty(); chunk = input_.read(chunk_bytes)) feed(chunk);
+    for (auto chunk = input_.read(chunk_bytes); !chunk.empty(); chunk = input_.read(chunk_bytes))
+      feed(chunk);
   }
 
   void read_json_lines(std::string_view start) {
@@ -66,11 +67,12 @@ class TaskReader {
 
   void read_csv(std::string_view start) {
     const auto layout = find_csv_header(start);
-    CsvParser parser(layout.separator, layout.line, max_task_bytes,
-                     [&](std::size_t line, const std::vector<std::string>& cells) {
-                       if (std::ranges::all_of(cells, &std::string::empty)) return;
-                       check(line, [&] { columns_.empty() ? read_header(cells) : read_row(line, cells); });
-                     });
+    CsvParser parser(
+        layout.separator, layout.line, max_task_bytes,
+        [&](std::size_t line, const std::vector<std::string>& cells) {
+          if (std::ranges::all_of(cells, &std::string::empty)) return;
+          check(line, [&] { columns_.empty() ? read_header(cells) : read_row(line, cells); });
+        });
     feed_all(start.substr(layout.offset), [&](std::string_view bytes) { parser.feed(bytes); });
     parser.finish();
   }
@@ -92,8 +94,10 @@ class TaskReader {
       if (cells[i].empty()) continue;
       if (!is_utf8(cells[i])) refuse(not_utf8);
       if (i >= columns_.size() || columns_[i].empty()) {
-        refuse(fmt::format("cell {} has no column name above it; put text that holds the separator "
-                           "in double quotes", i + 1));
+        refuse(
+            fmt::format("cell {} has no column name above it; put text that holds the separator "
+                        "in double quotes",
+                        i + 1));
       }
       const bool typed = columns_[i].starts_with("config.");
       task.add(columns_[i], typed ? serialize_json(parse_value(cells[i])) : json_string(cells[i]));
@@ -106,7 +110,8 @@ class TaskReader {
     try {
       work();
     } catch (const Failure& failure) {
-      if (mistakes_.size() == max_mistakes) refuse(fmt::format("line {}: and more from here on", line));
+      if (mistakes_.size() == max_mistakes)
+        refuse(fmt::format("line {}: and more from here on", line));
       mistakes_.push_back(fmt::format("line {}: {}", line, failure.what()));
     }
   }

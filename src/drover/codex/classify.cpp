@@ -78,7 +78,8 @@ Error classify(const JsonView& turn_error) {
   if (error.code == connection_failed) {
     const auto status = error.http_status.value_or(0);
     if (status == 401 || status == 403) error.code = authentication_error;
-    if (status == 429 && variant == "responseTooManyFailedAttempts") error.code = rate_limit_exceeded;
+    if (status == 429 && variant == "responseTooManyFailedAttempts")
+      error.code = rate_limit_exceeded;
   }
   return error;
 }

@@ -150,7 +150,8 @@ void Multiplexer::route(Message message) {
   if (message.kind == Message::Kind::request) {
     tenants_.at(lease).open_requests[message.id] = message.method;
   }
-  if (message.method != "turn/diff/updated") effects_.deliveries[lease].push_back(std::move(message));
+  if (message.method != "turn/diff/updated")
+    effects_.deliveries[lease].push_back(std::move(message));
   for (const auto& subagent : subagents) add_route(subagent, lease, true);
 }
 

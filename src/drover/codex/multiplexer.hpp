@@ -1,7 +1,7 @@
 #pragma once
 
-#include <drover/messages/line_framer.hpp>
 #include <drover/codex/wire.hpp>
+#include <drover/messages/line_framer.hpp>
 
 #include <deque>
 #include <map>

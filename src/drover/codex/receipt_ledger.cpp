@@ -33,8 +33,9 @@ std::optional<ToolReceipt> ReceiptLedger::confirm(const JsonView& item) {
   auto* entry = find_open(call);
   if (entry == nullptr || !entry->answer) return abandon(call);
   const auto content = item["contentItems"].items();
-  const bool same = item["tool"].text() == entry->tool && content.size() == 1 &&
-                    fingerprint(item["success"].is_true(), content[0]["text"].text()) == entry->answer;
+  const bool same =
+      item["tool"].text() == entry->tool && content.size() == 1 &&
+      fingerprint(item["success"].is_true(), content[0]["text"].text()) == entry->answer;
   entry->status = same ? ReceiptStatus::applied : ReceiptStatus::mismatched;
   return receipt(call);
 }
@@ -51,7 +52,8 @@ std::optional<ToolReceipt> ReceiptLedger::receipt(const std::string& call) const
   if (found == entries_.end()) return std::nullopt;
   const auto& entry = found->second;
   if (!entry.status) return std::nullopt;
-  return ToolReceipt{call, *entry.status, entry.truncated && entry.status == ReceiptStatus::applied};
+  return ToolReceipt{call, *entry.status,
+                     entry.truncated && entry.status == ReceiptStatus::applied};
 }
 
 ReceiptLedger::Entry* ReceiptLedger::find_open(const std::string& call) {

@@ -21,6 +21,7 @@ Request initialize() {
   // These repeat what other notifications say. A turn's diff can also be hundreds of megabytes.
   const RawJson capabilities{R"({"experimentalApi":true,"optOutNotificationMethods":[)"
                              R"("thread/started","thread/status/changed","thread/closed",)"
+                             R"("thread/readState/changed","thread/goal/cleared",)"
                              R"("turn/diff/updated","rawResponse/completed",)"
                              R"("account/rateLimits/updated","remoteControl/status/changed",)"
                              R"("serverRequest/resolved","item/reasoning/summaryPartAdded"]})"};

@@ -24,7 +24,7 @@ constexpr std::array switched_off{
 
 /// Keys of `config` that would undo the sandbox, the trust list or the choice of endpoint.
 constexpr std::array reserved{
-    "sandbox_mode", "sandbox_workspace_write", "default_permissions", "permissions", "projects",
+    "sandbox_mode", "sandbox_workspace_write", "default_permissions", "permissions",    "projects",
     "profile",      "openai_base_url",         "chatgpt_base_url",    "model_provider",
 };
 
@@ -160,7 +160,8 @@ std::string home_config(bool login, std::string_view login_url) {
         "model_provider = \"none\"\n"
         "model_providers.none = { name = \"none\", base_url = \"http://127.0.0.1:0\" }\n";
   } else if (!login_url.empty()) {
-    text += fmt::format("openai_base_url = {0}\nchatgpt_base_url = {0}\n", json_string(login_url).text);
+    text +=
+        fmt::format("openai_base_url = {0}\nchatgpt_base_url = {0}\n", json_string(login_url).text);
   }
   return text;
 }

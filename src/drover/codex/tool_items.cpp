@@ -62,7 +62,8 @@ void add_file_changes(const JsonView& item, ToolItems::Bodies& out) {
     } else if (type == "add") {
       out.emplace_back(FileChanged{std::move(path), Change::create});
     } else {
-      out.emplace_back(FileChanged{std::move(path), type == "delete" ? Change::remove : Change::modify});
+      out.emplace_back(
+          FileChanged{std::move(path), type == "delete" ? Change::remove : Change::modify});
     }
   }
 }

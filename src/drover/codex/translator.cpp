@@ -115,8 +115,10 @@ bool Translator::translate_any_time(const std::string& method, const JsonView& p
   } else if (method == "configWarning" || method == "deprecationNotice") {
     auto text = with_details(params["summary"], params["details"]);
     // Codex brings its own bubblewrap, so nothing is wrong.
-    if (text.find("bundled bubblewrap") == std::string::npos) emit(Notice{"warning", std::move(text)});
-  } else if (method == "item/commandExecution/outputDelta" && tools_.knows(params["itemId"].text())) {
+    if (text.find("bundled bubblewrap") == std::string::npos)
+      emit(Notice{"warning", std::move(text)});
+  } else if (method == "item/commandExecution/outputDelta" &&
+             tools_.knows(params["itemId"].text())) {
     emit_all(tools_.output(params["itemId"].text(), params["delta"].text()), false);
   } else if (method == "item/completed" && tools_.knows(params["item"]["id"].text())) {
     emit_all(tools_.completed(params["item"]), false);
@@ -247,7 +249,8 @@ void Translator::close_step() {
 void Translator::emit(Event::Body body) { output_.events.push_back({std::move(body), turn_.id}); }
 
 void Translator::emit_all(ToolItems::Bodies bodies, bool in_turn) {
-  for (auto& body : bodies) output_.events.push_back({std::move(body), in_turn ? turn_.id : TurnId{}});
+  for (auto& body : bodies)
+    output_.events.push_back({std::move(body), in_turn ? turn_.id : TurnId{}});
 }
 
 template <class Delta>

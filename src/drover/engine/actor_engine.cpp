@@ -9,8 +9,8 @@ namespace {
 constexpr std::size_t blocking_threads = 16;
 constexpr std::size_t user_code_threads = 256;
 
-/// Under load, a commit costs far more than the rows that it adds.
-constexpr std::chrono::microseconds commit_pause{2000};
+constexpr io::Journal::Pace commit_pace{.urgent = std::chrono::milliseconds(2),
+                                        .relaxed = std::chrono::milliseconds(10)};
 
 }  // namespace
 
@@ -19,7 +19,8 @@ struct ActorEngine::State {
   State(caf::actor_system& actor_system, Settings given, io::Loop* shared_loop)
       : system(actor_system),
         settings(launch::with_folders(std::move(given), environment)),
-        journal(settings.state_dir, [this](io::Job job) { writer.post(std::move(job)); }, commit_pause),
+        journal(
+            settings.state_dir, [this](io::Job job) { writer.post(std::move(job)); }, commit_pace),
         provisioner(launch::local_provisioner(settings, environment)),
         own_loop(shared_loop != nullptr ? nullptr : std::make_unique<io::Loop>()),
         services{settings,
@@ -47,7 +48,8 @@ struct ActorEngine::State {
 ActorEngine::ActorEngine(caf::actor_system& system, Settings settings, const Extensions& extensions,
                          io::Loop* loop) {
   io::raise_descriptor_limit();
-  state_ = std::move(attempt([&] { return std::make_unique<State>(system, std::move(settings), loop); }).value());
+  state_ = std::move(
+      attempt([&] { return std::make_unique<State>(system, std::move(settings), loop); }).value());
   state_->actors = spawn_engine(system, state_->services, extensions);
 }
 

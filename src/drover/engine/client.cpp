@@ -12,16 +12,21 @@ struct Client {
   }
 };
 
+bool is_wanted(const Reading& reading, const Event& event) {
+  return reading.on_event && (reading.turn.empty() || event.turn == reading.turn) &&
+         (reading.types.empty() || std::ranges::count(reading.types, event.type()) > 0);
+}
+
 /// Tells whether there is more to read.
 bool consume(Reading& reading, const EventBatch& batch) {
   for (const auto& event : *batch.events) {
     reading.after = event.seq;
-    if (!reading.turn.empty() && event.turn != reading.turn) continue;
-    if (reading.on_event) {
+    if (is_wanted(reading, event)) {
       const auto shown = attempt([&] { return reading.on_event(event), Done{}; });
       if (!shown.ok()) io::log_error("an event callback failed: " + shown.error().message);
     }
-    if (const auto* outcome = event.as<TurnFinished>(); outcome != nullptr && !reading.turn.empty()) {
+    if (const auto* outcome = event.as<TurnFinished>();
+        outcome != nullptr && event.turn == reading.turn) {
       reading.on_end(*outcome);
       return false;
     }
@@ -49,7 +54,9 @@ void read_events(Self& client, const std::shared_ptr<Reading>& reading, bool liv
         const auto go_on = [&client, reading, live](Result<bool> more) {
           if (more.value()) read_events(client, reading, live);
         };
-        reading->on_event ? client.offload(reading->callbacks, std::move(work), go_on) : go_on(work());
+        const bool calls_back = std::ranges::any_of(
+            *batch.value().events, [&](const Event& event) { return is_wanted(*reading, event); });
+        calls_back ? client.offload(reading->callbacks, std::move(work), go_on) : go_on(work());
       });
 }
 

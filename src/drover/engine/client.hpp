@@ -8,9 +8,11 @@ namespace drover {
 
 /// Carries out a request for code that is not an actor, and calls `then` inside an actor.
 template <class Command, class Then>
-void ask_from_outside(const caf::actor& client, const caf::actor& engine, Command command, Then then) {
+void ask_from_outside(const caf::actor& client, const caf::actor& engine, Command command,
+                      Then then) {
   auto& self = *caf::actor_cast<Self*>(client);
-  tell(client, Invoke{[&self, engine, command = std::move(command), then = std::move(then)]() mutable {
+  tell(client,
+       Invoke{[&self, engine, command = std::move(command), then = std::move(then)]() mutable {
          self.ask(engine, std::move(command), std::move(then));
        }});
 }
@@ -23,6 +25,7 @@ struct Reading {
   std::uint64_t after = 0;
   TurnId turn;  ///< If set, it reads this turn alone, to its end.
   EventCallback on_event;
+  EventTypes types;
   /// Gets the turn's outcome, or why reading has ended.
   std::function<void(TurnFinished)> on_end;
 };

@@ -48,7 +48,8 @@ class Readers {
 }  // namespace
 
 struct Engine::State {
-  explicit State(Settings settings) : system(configured()), engine(system, std::move(settings), {}, &loop) {}
+  explicit State(Settings settings)
+      : system(configured()), engine(system, std::move(settings), {}, &loop) {}
   State(const State&) = delete;
   State& operator=(const State&) = delete;
 
@@ -78,17 +79,18 @@ struct Session::State {
   caf::actor engine() const { return is_closed ? caf::actor() : owner->engine.actor(); }
   Self& self() const { return *caf::actor_cast<Self*>(client); }
 
-  std::shared_ptr<Reading> reading(EventCallback on_event, std::function<void(TurnFinished)> on_end) const {
+  std::shared_ptr<Reading> reading(EventCallback on_event,
+                                   std::function<void(TurnFinished)> on_end) const {
     owner->readers.enter();
-    return std::make_shared<Reading>(
-        Reading{.engine = owner->engine.actor(),
-                .callbacks = owner->engine.services().user_code,
-                .session = opened.session,
-                .on_event = std::move(on_event),
-                .on_end = [readers = &owner->readers, on_end = std::move(on_end)](TurnFinished outcome) {
-                  on_end(std::move(outcome));
-                  readers->leave();
-                }});
+    return std::make_shared<Reading>(Reading{
+        .engine = owner->engine.actor(),
+        .callbacks = owner->engine.services().user_code,
+        .session = opened.session,
+        .on_event = std::move(on_event),
+        .on_end = [readers = &owner->readers, on_end = std::move(on_end)](TurnFinished outcome) {
+          on_end(std::move(outcome));
+          readers->leave();
+        }});
   }
 };
 
@@ -96,14 +98,16 @@ Engine::Engine(Settings settings) : state_(std::make_shared<State>(std::move(set
 
 Session Engine::open(const std::string& id, SessionSettings settings) {
   auto client = spawn_client(state_->system);
-  auto opened = request(client, state_->engine.actor(), OpenSession{{id}, std::move(settings)}).get();
+  auto opened =
+      request(client, state_->engine.actor(), OpenSession{{id}, std::move(settings)}).get();
   return Session(std::make_unique<Session::State>(state_, std::move(client), std::move(opened)));
 }
 
 void Engine::check(const SessionSettings& settings) const {
   const auto& services = state_->engine.services();
   launch::check_codex(services.settings);
-  launch::choose(services.settings, services.environment, layered(services.settings.session, settings));
+  launch::choose(services.settings, services.environment,
+                 layered(services.settings.session, settings));
 }
 
 void Engine::prepare() const { launch::ensure_codex(state_->engine.services().settings); }
@@ -128,13 +132,15 @@ std::future<TurnFinished> Session::submit(std::string text, EventCallback on_eve
   return submit(Prompt{std::move(text)}, std::move(on_event));
 }
 
-std::future<TurnFinished> Session::submit(Prompt prompt, EventCallback on_event) {
+std::future<TurnFinished> Session::submit(Prompt prompt, EventCallback on_event, EventTypes types) {
   auto promise = std::make_shared<std::promise<TurnFinished>>();
   auto reading = state_->reading(std::move(on_event), [promise](TurnFinished outcome) {
     promise->set_value(std::move(outcome));
   });
+  reading->types = std::move(types);
   auto future = promise->get_future();
-  ask_from_outside(state_->client, state_->engine(), SubmitTurn{state_->opened.session, std::move(prompt)},
+  ask_from_outside(state_->client, state_->engine(),
+                   SubmitTurn{state_->opened.session, std::move(prompt)},
                    [&client = state_->self(), reading](Result<TurnAccepted> accepted) {
                      if (!accepted.ok()) return reading->on_end(failed_turn(accepted.error()));
                      reading->turn = accepted.value().turn;
@@ -152,11 +158,14 @@ std::future<void> Session::follow(std::uint64_t after, EventCallback on_event) {
   });
   reading->after = after;
   auto future = promise->get_future();
-  tell(state_->client, Invoke{[&client = state_->self(), reading] { read_events(client, reading); }});
+  tell(state_->client,
+       Invoke{[&client = state_->self(), reading] { read_events(client, reading); }});
   return future;
 }
 
-void Session::cancel() { request(state_->client, state_->engine(), CancelTurn{state_->opened.session}); }
+void Session::cancel() {
+  request(state_->client, state_->engine(), CancelTurn{state_->opened.session});
+}
 
 std::future<ToolReceipt> Session::answer_tool(std::string call, ToolAnswer answer) {
   return request(state_->client, state_->engine(),

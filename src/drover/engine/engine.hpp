@@ -13,6 +13,10 @@ namespace drover {
 /// else, and may use its `Session`. What it throws is logged.
 using EventCallback = std::function<void(const Event&)>;
 
+/// The events that a callback wants, such as `{Notice::type}`; all of them if it is empty. Leaving
+/// out deltas saves waking a thread for each.
+using EventTypes = std::vector<std::string_view>;
+
 /// The user's `$XDG_CONFIG_HOME/drover/config.toml`, if there is one.
 Settings load_settings();
 Settings load_settings(const std::filesystem::path& config_file);
@@ -28,7 +32,8 @@ class Session {
 
   /// Queues a turn. The future always gets an outcome, once `on_event` has seen the last of the
   /// turn's events; a prompt that is refused gives a failed one.
-  std::future<TurnFinished> submit(Prompt prompt, EventCallback on_event = {});
+  std::future<TurnFinished> submit(Prompt prompt, EventCallback on_event = {},
+                                   EventTypes types = {});
   std::future<TurnFinished> submit(std::string text, EventCallback on_event = {});
 
   /// Gives `on_event` every event behind `after`, stored or still to come, until the session is

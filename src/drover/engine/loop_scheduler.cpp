@@ -61,9 +61,10 @@ class LoopScheduler final : public caf::scheduler::abstract_coordinator {
 }  // namespace
 
 void schedule_on(io::Loop& loop, caf::actor_system_config& config) {
-  config.module_factories.emplace_back([&loop](caf::actor_system& system) -> caf::actor_system::module* {
-    return new LoopScheduler(system, loop);
-  });
+  config.module_factories.emplace_back(
+      [&loop](caf::actor_system& system) -> caf::actor_system::module* {
+        return new LoopScheduler(system, loop);
+      });
 }
 
 }  // namespace drover

@@ -31,7 +31,8 @@ Settings load_settings() {
   return fs::exists(file, unreadable) || unreadable ? load_settings(file) : Settings{};
 }
 
-fs::path install_codex(const Settings& settings, const std::string& platform, const fs::path& tarball) {
+fs::path install_codex(const Settings& settings, const std::string& platform,
+                       const fs::path& tarball) {
   const auto data_dir = launch::with_folders(settings, io::current_environment()).data_dir;
   return launch::install_codex({data_dir, settings.codex.version, platform, tarball});
 }

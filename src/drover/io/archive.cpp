@@ -41,8 +41,9 @@ void unpack(const File& tarball, const fs::path& folder) {
                                                                       archive_read_free);
   const auto check = [&](int status) {
     if (status >= ARCHIVE_OK) return status;
-    throw Failure(ErrorCode::install_failed, fmt::format("cannot unpack into {}: {}", folder.string(),
-                                                         archive_error_string(reader.get())));
+    throw Failure(ErrorCode::install_failed,
+                  fmt::format("cannot unpack into {}: {}", folder.string(),
+                              archive_error_string(reader.get())));
   };
   check(archive_read_support_filter_gzip(reader.get()));
   check(archive_read_support_format_tar(reader.get()));

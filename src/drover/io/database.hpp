@@ -28,7 +28,8 @@ class Database {
 
   /// An empty path gives a private file that is deleted on close.
   explicit Database(const std::filesystem::path& file, int busy_milliseconds = 0)
-      : connection_(file.string(), SQLite::OPEN_READWRITE | SQLite::OPEN_CREATE | SQLite::OPEN_NOMUTEX,
+      : connection_(file.string(),
+                    SQLite::OPEN_READWRITE | SQLite::OPEN_CREATE | SQLite::OPEN_NOMUTEX,
                     busy_milliseconds) {}
 
   /// `sql` must be a literal: its address is the key to the prepared statement.

@@ -1,7 +1,5 @@
 #include <drover/io/journal.hpp>
 
-#include <thread>
-
 namespace drover::io {
 
 void Journal::when_ready(Job job) {
@@ -15,7 +13,8 @@ void Journal::when_ready(Job job) {
 void Journal::enqueue(Entry entry) {
   {
     const std::lock_guard lock(mutex_);
-    backlog_bytes_ += entry.bytes;
+    backlog_bytes_ += entry.load.bytes;
+    if (entry.load.urgent && !std::exchange(urgent_, true)) hurry_.notify_one();
     queue_.push_back(std::move(entry));
     if (std::exchange(draining_, true)) return;
   }
@@ -23,18 +22,18 @@ void Journal::enqueue(Entry entry) {
 }
 
 void Journal::drain() {
-  for (;;) {
-    const auto next = std::chrono::steady_clock::now() + pause_;
-    std::vector<Entry> group;
-    {
-      const std::lock_guard lock(mutex_);
-      group.swap(queue_);
-      draining_ = !group.empty();
-    }
-    if (group.empty()) return;
+  std::unique_lock lock(mutex_);
+  while (!queue_.empty()) {
+    hurry_.wait_until(lock, last_commit_ + pace_.relaxed, [this] { return urgent_; });
+    hurry_.wait_until(lock, last_commit_ + pace_.urgent, [] { return false; });
+    last_commit_ = std::chrono::steady_clock::now();
+    urgent_ = false;
+    auto group = std::exchange(queue_, {});
+    lock.unlock();
     commit(std::move(group));
-    std::this_thread::sleep_until(next);
+    lock.lock();
   }
+  draining_ = false;
 }
 
 void Journal::commit(std::vector<Entry> group) {
@@ -49,7 +48,7 @@ void Journal::commit(std::vector<Entry> group) {
 
   std::size_t bytes = 0;
   for (auto& entry : group) {
-    bytes += entry.bytes;
+    bytes += entry.load.bytes;
     entry.work = nullptr;
     std::exchange(entry.done, nullptr)(failure);
   }

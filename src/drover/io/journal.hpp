@@ -3,6 +3,7 @@
 #include <drover/io/executor.hpp>
 #include <drover/io/store.hpp>
 
+#include <condition_variable>
 #include <mutex>
 
 namespace drover::io {
@@ -14,15 +15,26 @@ class Journal {
   /// Past this many unwritten bytes, `when_ready` holds its callers back.
   static constexpr std::size_t max_backlog_bytes = 16U << 20U;
 
-  /// Commits run on `writer`, which must finish its jobs before this is destroyed. They are at
-  /// least `pause` apart, which bounds their cost under load; one after a lull starts at once.
-  Journal(const fs::path& state_dir, Executor writer, std::chrono::microseconds pause)
-      : store_(state_dir), writer_(std::move(writer)), pause_(pause) {}
+  /// The least time from one commit to the next. A commit costs far more than its rows, so this
+  /// bounds the cost under load; one that follows a lull starts at once.
+  struct Pace {
+    std::chrono::microseconds urgent{};
+    std::chrono::microseconds relaxed{};
+  };
+
+  struct Load {
+    std::size_t bytes = 0;
+    bool urgent = true;  ///< False if no work waits for it, as for the middle of an answer.
+  };
+
+  /// Commits run on `writer`, which must finish its jobs before this is destroyed.
+  Journal(const fs::path& state_dir, Executor writer, Pace pace)
+      : store_(state_dir), writer_(std::move(writer)), pace_(pace) {}
 
   /// Calls `work(store)`, and once that is committed or has failed, `done(Result)`, both on the
   /// writer. `work` may throw `Failure` before it writes; any other error fails its whole group.
   template <class Work, class Then>
-  void submit(Work work, Then done, std::size_t bytes = 0) {
+  void submit(Work work, Then done, Load load = {0, true}) {
     auto result = std::make_shared<Result<decltype(work(store_))>>();
     enqueue({[work = std::move(work), result](Store& store) {
                try {
@@ -35,7 +47,7 @@ class Journal {
                if (failure) *result = *failure;
                done(std::move(*result));
              },
-             bytes});
+             load});
   }
 
   /// Runs `job` as soon as the backlog is within its bound: usually before returning.
@@ -45,7 +57,7 @@ class Journal {
   struct Entry {
     std::function<void(Store&)> work;
     std::function<void(const std::optional<Error>&)> done;
-    std::size_t bytes = 0;
+    Load load;
   };
 
   void enqueue(Entry entry);
@@ -54,12 +66,15 @@ class Journal {
 
   Store store_;
   Executor writer_;
-  std::chrono::microseconds pause_;
+  Pace pace_;
   std::mutex mutex_;
+  std::condition_variable hurry_;
   std::vector<Entry> queue_;
   std::vector<Job> held_back_;
   std::size_t backlog_bytes_ = 0;
   bool draining_ = false;
+  bool urgent_ = false;
+  std::chrono::steady_clock::time_point last_commit_;
 };
 
 }  // namespace drover::io

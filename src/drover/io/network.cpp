@@ -60,7 +60,8 @@ std::optional<std::string> verified_root(const Url& url, const std::filesystem::
   if (failed) SSL_set_tlsext_host_name(stream.native_handle(), url.host.c_str());
 
   bool verified = false;
-  stream.async_handshake(asio::ssl::stream_base::client, [&](const auto& error) { verified = !error; });
+  stream.async_handshake(asio::ssl::stream_base::client,
+                         [&](const auto& error) { verified = !error; });
   context.run_for(deadline);
   if (!verified) return std::nullopt;
   const auto* chain = SSL_get0_verified_chain(stream.native_handle());

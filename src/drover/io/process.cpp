@@ -3,14 +3,14 @@
 #include <drover/messages/error.hpp>
 #include <drover/messages/text.hpp>
 
-#include <boost/asio/posix/stream_descriptor.hpp>
-#include <boost/asio/post.hpp>
-#include <boost/asio/write.hpp>
-#include <boost/process/v2/process.hpp>
 #include <fcntl.h>
 #include <fmt/core.h>
 #include <spawn.h>
 #include <sys/resource.h>
+#include <boost/asio/posix/stream_descriptor.hpp>
+#include <boost/asio/post.hpp>
+#include <boost/asio/write.hpp>
+#include <boost/process/v2/process.hpp>
 
 #include <future>
 
@@ -23,8 +23,9 @@ using Descriptor = asio::posix::stream_descriptor;
 constexpr std::size_t kept_error_bytes = 2048;
 
 [[noreturn]] void cannot_start(const Command& command, int error) {
-  throw Failure(ErrorCode::process_exited, fmt::format("cannot start {}: {}", command.arguments.at(0),
-                                                       std::generic_category().message(error)));
+  throw Failure(ErrorCode::process_exited,
+                fmt::format("cannot start {}: {}", command.arguments.at(0),
+                            std::generic_category().message(error)));
 }
 
 struct Pipe {
@@ -91,7 +92,8 @@ class Child : public std::enable_shared_from_this<Child> {
     Pipe input(command);
     Pipe output(command);
     Pipe errors(command);
-    process_.emplace(context.get_executor(), spawn(command, input.reader, output.writer, errors.writer));
+    process_.emplace(context.get_executor(),
+                     spawn(command, input.reader, output.writer, errors.writer));
     input_.assign(input.writer.release());
     output_.assign(output.reader.release());
     errors_.assign(errors.reader.release());
@@ -103,18 +105,17 @@ class Child : public std::enable_shared_from_this<Child> {
 
   void start() {
     watch_errors();
-    process_->async_wait([self = shared_from_this()](const auto& error, int /*code*/) {
-      self->on_exit(!error);
-    });
+    process_->async_wait(
+        [self = shared_from_this()](const auto& error, int /*code*/) { self->on_exit(!error); });
   }
 
   void read() {
-    output_.async_read_some(asio::buffer(chunk_), [self = shared_from_this()](const auto& error,
-                                                                              std::size_t size) {
-      if (self->abandoned_) return;
-      if (error) return self->events_.output_closed();
-      self->events_.output(std::string(self->chunk_.data(), size));
-    });
+    output_.async_read_some(asio::buffer(chunk_),
+                            [self = shared_from_this()](const auto& error, std::size_t size) {
+                              if (self->abandoned_) return;
+                              if (error) return self->events_.output_closed();
+                              self->events_.output(std::string(self->chunk_.data(), size));
+                            });
   }
 
   void write(const std::string& bytes) {
@@ -156,11 +157,11 @@ class Child : public std::enable_shared_from_this<Child> {
   }
 
   void watch_errors() {
-    errors_.async_read_some(asio::buffer(error_chunk_), [self = shared_from_this()](
-                                                            const auto& error, std::size_t size) {
-      self->keep_errors(size);
-      if (!error) self->watch_errors();
-    });
+    errors_.async_read_some(asio::buffer(error_chunk_),
+                            [self = shared_from_this()](const auto& error, std::size_t size) {
+                              self->keep_errors(size);
+                              if (!error) self->watch_errors();
+                            });
   }
 
   void keep_errors(std::size_t size) {
@@ -281,7 +282,8 @@ Finished run_command(const Command& command, Duration deadline, std::string inpu
     });
 
     auto exit = exited.get_future();
-    if (exit.wait_until(end) == std::future_status::timeout) loop.post([&] { child->signal(SIGKILL); });
+    if (exit.wait_until(end) == std::future_status::timeout)
+      loop.post([&] { child->signal(SIGKILL); });
     finished.exit = exit.get();
     // A grandchild may hold stdout open for ever.
     closed.get_future().wait_for(std::chrono::seconds(1));

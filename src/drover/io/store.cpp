@@ -60,10 +60,13 @@ Store::Store(const fs::path& state_dir) : file_(state_dir / "journal.sqlite") {
                     fmt::format("{} has format {}, from a newer Drover; this one reads format {}",
                                 state_dir.string(), format, state_format));
     }
-    connection.exec("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;"
-                    "PRAGMA journal_size_limit = 16777216");
+    connection.exec(
+        "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;"
+        "PRAGMA journal_size_limit = 16777216");
     if (format == 0) {
-      transact([&] { connection.exec(fmt::format("{} PRAGMA user_version = {}", tables, state_format)); });
+      transact([&] {
+        connection.exec(fmt::format("{} PRAGMA user_version = {}", tables, state_format));
+      });
     }
   } catch (const SQLite::Exception& error) {
     throw storage_failure(file_, error);
@@ -103,7 +106,8 @@ ClaimedSession Store::claim(const SessionId& session, const RawJson& settings) {
   database_->run("UPDATE sessions SET settings = ? WHERE key = ?", settings.text, key);
   claimed.last_seq =
       static_cast<std::uint64_t>(number("SELECT max(seq) FROM events WHERE session = ?", key));
-  auto turns = database_->query("SELECT id, status FROM turns WHERE session = ? ORDER BY rowid", key);
+  auto turns =
+      database_->query("SELECT id, status FROM turns WHERE session = ? ORDER BY rowid", key);
   for (; turns.next(); ++claimed.turn_count) {
     if (turns.text(1).empty()) claimed.unfinished_turns.push_back({turns.text(0)});
   }
@@ -125,7 +129,8 @@ void Store::add_turn(SessionKey session, const TurnId& turn, const RawJson& prom
 }
 
 bool Store::has_completed_turn(SessionKey session) {
-  return database_->query("SELECT 1 FROM turns WHERE session = ? AND status = 'completed'", row(session))
+  return database_
+      ->query("SELECT 1 FROM turns WHERE session = ? AND status = 'completed'", row(session))
       .next();
 }
 
@@ -148,7 +153,8 @@ std::vector<Event> Store::events(const SessionId& session, std::uint64_t after,
       "AND seq > ? ORDER BY seq",
       session.value, static_cast<std::int64_t>(after));
   std::vector<Event> events;
-  for (std::size_t bytes = 0; bytes < max_bytes && rows.next(); bytes += events.back().json.size()) {
+  for (std::size_t bytes = 0; bytes < max_bytes && rows.next();
+       bytes += events.back().json.size()) {
     events.push_back(parse_event(rows.text(0)));
   }
   return events;
@@ -160,7 +166,8 @@ void Store::set_thread(SessionKey session, const StoredThread& thread) {
 }
 
 StoredThread Store::thread(SessionKey session) {
-  auto rows = database_->query("SELECT thread, instructions FROM sessions WHERE key = ?", row(session));
+  auto rows =
+      database_->query("SELECT thread, instructions FROM sessions WHERE key = ?", row(session));
   return rows.next() ? StoredThread{rows.text(0), rows.text(1)} : StoredThread{};
 }
 
@@ -169,7 +176,8 @@ void Store::add_history(SessionKey session, const RawJson& item) {
 }
 
 std::vector<RawJson> Store::history(SessionKey session) {
-  auto rows = database_->query("SELECT item FROM history WHERE session = ? ORDER BY rowid", row(session));
+  auto rows =
+      database_->query("SELECT item FROM history WHERE session = ? ORDER BY rowid", row(session));
   std::vector<RawJson> items;
   while (rows.next()) items.push_back({rows.text(0)});
   return items;

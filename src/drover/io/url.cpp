@@ -1,8 +1,8 @@
 #include <drover/io/url.hpp>
 #include <drover/messages/error.hpp>
 
-#include <boost/url/parse.hpp>
 #include <fmt/core.h>
+#include <boost/url/parse.hpp>
 
 namespace drover::io {
 
@@ -12,7 +12,8 @@ Url parse_url(std::string_view text, std::string_view what) {
   if (!parsed || parsed->host().empty() ||
       (parsed->scheme_id() != scheme::http && parsed->scheme_id() != scheme::https)) {
     // The text is not quoted: it may hold a key.
-    throw Failure(ErrorCode::invalid_input, fmt::format("{} is not an http:// or https:// URL", what));
+    throw Failure(ErrorCode::invalid_input,
+                  fmt::format("{} is not an http:// or https:// URL", what));
   }
   Url url;
   url.tls = parsed->scheme_id() == scheme::https;

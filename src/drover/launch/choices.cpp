@@ -88,7 +88,8 @@ void add_credentials(codex::Provider& provider, const Environment& environment,
     }
     provider.key = trim(variable(environment, endpoint.api_key_env));
     if (provider.key.empty()) refuse("{} is not set, and `{}` needs it", endpoint.api_key_env, key);
-    if (!is_printable(provider.key)) refuse("{} has characters that no key has", endpoint.api_key_env);
+    if (!is_printable(provider.key))
+      refuse("{} has characters that no key has", endpoint.api_key_env);
   }
   for (const auto& [name, value] : endpoint.headers) {
     if (!is_name(name, "-_.") || !is_printable(value)) {
@@ -122,7 +123,8 @@ fs::path existing_folder(const Settings& settings, const fs::path& path, std::st
   if (missing || !fs::is_directory(folder)) refuse("`{}`: {} is not a folder", key, path.string());
   if (!is_utf8(folder.string())) refuse("`{}`: the folder's name is not UTF-8", key);
   if (io::is_within(folder, settings.state_dir)) {
-    refuse("`{}`: {} lies in Drover's state folder, which commands may not see", key, path.string());
+    refuse("`{}`: {} lies in Drover's state folder, which commands may not see", key,
+           path.string());
   }
   return folder;
 }
@@ -134,7 +136,8 @@ void check_tools(std::vector<Tool>& tools) {
       refuse("`{}` cannot name a tool: use up to 128 letters, digits, _ and -", tool.name);
     }
     if (!names.insert(tool.name).second) refuse("two tools are named `{}`", tool.name);
-    tool.input_schema = checked_schema(tool.input_schema, fmt::format("the schema of `{}`", tool.name));
+    tool.input_schema =
+        checked_schema(tool.input_schema, fmt::format("the schema of `{}`", tool.name));
   }
 }
 
@@ -157,10 +160,11 @@ codex::Choices choose(const Settings& settings, const Environment& environment,
   choices.cwd = existing_folder(settings, session.cwd.value_or("."), "cwd");
   choices.sandbox = session.sandbox.value_or(Sandbox::workspace_write);
   choices.history = session.history.value_or(History::native);
-  choices.provider =
-      choose_provider(settings, environment, session.endpoint.value_or(std::string(default_endpoint)));
+  choices.provider = choose_provider(settings, environment,
+                                     session.endpoint.value_or(std::string(default_endpoint)));
   if (session.writable_roots) {
-    for (auto& root : *session.writable_roots) root = existing_folder(settings, root, "writable_roots");
+    for (auto& root : *session.writable_roots)
+      root = existing_folder(settings, root, "writable_roots");
   }
   check_tools(session.tools);
   check_environment(session.env);

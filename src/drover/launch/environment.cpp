@@ -39,7 +39,8 @@ std::set<std::string> key_names(const Settings& settings) {
 /// there is neither.
 fs::path user_path(const Environment& environment, std::string_view name,
                    std::string_view below_home, std::string_view rest) {
-  if (const fs::path folder = variable(environment, name); folder.is_absolute()) return folder / rest;
+  if (const fs::path folder = variable(environment, name); folder.is_absolute())
+    return folder / rest;
   const fs::path home = variable(environment, "HOME");
   return home.is_absolute() ? home / below_home / rest : fs::path();
 }

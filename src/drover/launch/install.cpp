@@ -57,11 +57,11 @@ fs::path only_entry(const fs::path& folder) {
 fs::path download(const codex::Release& release, const fs::path& stage) {
   const auto package = "@openai/codex@" + name_of(release);
   auto finished = attempt([&] {
-    return io::run_command({{"npm", "pack", "--ignore-scripts", "--loglevel=error", "--prefix",
-                             stage, package},
-                            io::current_environment(),
-                            stage},
-                           download_deadline);
+    return io::run_command(
+        {{"npm", "pack", "--ignore-scripts", "--loglevel=error", "--prefix", stage, package},
+         io::current_environment(),
+         stage},
+        download_deadline);
   });
   if (finished.ok() && finished.value().exit.code == 0) return only_entry(stage);
   throw Failure(ErrorCode::install_failed,

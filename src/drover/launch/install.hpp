@@ -7,7 +7,7 @@ namespace drover::launch {
 struct InstallRequest {
   std::filesystem::path data_dir;
   std::string version;
-  std::string platform{};            ///< Empty for this machine's.
+  std::string platform{};           ///< Empty for this machine's.
   std::filesystem::path tarball{};  ///< Empty to fetch it with `npm pack`.
 };
 

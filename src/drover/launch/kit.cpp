@@ -51,7 +51,8 @@ void drop_logging(io::Database& database) {
 
 Kit::Kit(fs::path binary, const fs::path& data_dir, const Environment& environment)
     : binary_(std::move(binary)),
-      folder_(data_dir / "kits" / digest(io::file_identity(binary_) + std::string(shim_program()))) {
+      folder_(data_dir / "kits" /
+              digest(io::file_identity(binary_) + std::string(shim_program()))) {
   if (fs::exists(folder_ / "template")) return;
   fs::create_directories(helpers());
   const auto lock = io::lock_file(folder_ / "build.lock");

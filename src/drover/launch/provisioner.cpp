@@ -48,11 +48,13 @@ class LocalProvisioner final : public Provisioner {
 
     auto& commands = around.command_environment = overlaid(visible_, choices.given.env);
     const auto path = variable(commands, "PATH");
-    commands["PATH"] = fmt::format("{}:{}", helpers.string(), path.empty() ? "/usr/bin:/bin" : path);
+    commands["PATH"] =
+        fmt::format("{}:{}", helpers.string(), path.empty() ? "/usr/bin:/bin" : path);
     // At level 0, bash takes a socket on stdin for an SSH login and reads the user's startup file.
     commands.try_emplace("SHLVL", "1");
 
-    const bool trusts_any = std::ranges::any_of(around.trusted, [](const auto& x) { return x.second; });
+    const bool trusts_any =
+        std::ranges::any_of(around.trusted, [](const auto& x) { return x.second; });
     return {host_for(session, choices, trusts_any), std::move(around)};
   }
 
@@ -62,7 +64,8 @@ class LocalProvisioner final : public Provisioner {
     if (!host.login.empty()) io::replace_symlink(home / "auth.json", host.login);
 
     auto environment = overlaid(host_environment(), host.environment);
-    environment.try_emplace("_RJEM_MALLOC_CONF", host.shared ? "narenas:1" : "narenas:1,tcache:false");
+    environment.try_emplace("_RJEM_MALLOC_CONF",
+                            host.shared ? "narenas:1" : "narenas:1,tcache:false");
     if (!host.shared) environment.try_emplace("TOKIO_WORKER_THREADS", "1");
     if (!host.reaches_out) trim_environment(host, environment);
     return kit().app_server(home, std::move(environment));
@@ -75,10 +78,12 @@ class LocalProvisioner final : public Provisioner {
   }
 
   bool is_reachable(const codex::Provider& provider, Duration deadline) override {
-    const auto url = io::parse_url(provider.base_url.empty() ? login_url : provider.base_url, "the URL");
+    const auto url =
+        io::parse_url(provider.base_url.empty() ? login_url : provider.base_url, "the URL");
     // Whether Codex goes through a proxy for this host is for Codex to say, so either will do.
     for (const auto& [name, value] : proxy_variables(environment_)) {
-      if (lowercase(name) == "no_proxy" || url.host == "localhost" || url.host.starts_with("127.")) continue;
+      if (lowercase(name) == "no_proxy" || url.host == "localhost" || url.host.starts_with("127."))
+        continue;
       auto proxy = attempt([&, &value = value] { return io::parse_url(value, "a proxy"); });
       if (!proxy.ok() || io::accepts_connections(proxy.value(), deadline / 4)) return true;
     }
@@ -130,7 +135,8 @@ class LocalProvisioner final : public Provisioner {
     }
   }
 
-  static std::string instructions(const codex::Choices& choices, const codex::Surroundings& around) {
+  static std::string instructions(const codex::Choices& choices,
+                                  const codex::Surroundings& around) {
     auto text = choices.given.instructions.value_or(
         JsonView(choices.given.config.text)["developer_instructions"].text());
     // Codex reads no AGENTS.md in a project that it does not trust.
@@ -140,7 +146,8 @@ class LocalProvisioner final : public Provisioner {
     return text + project;
   }
 
-  static HostSpec host_for(const SessionId& session, const codex::Choices& choices, bool trusts_any) {
+  static HostSpec host_for(const SessionId& session, const codex::Choices& choices,
+                           bool trusts_any) {
     const auto& group = choices.given.group;
     HostSpec host{.shared = group.has_value(),
                   .login = choices.provider.endpoint.login,

@@ -12,7 +12,7 @@ struct HostSpec {
   bool shared = false;
   std::filesystem::path login;
   std::string url;
-  Environment environment;  ///< The session's `env`.
+  Environment environment;   ///< The session's `env`.
   bool reaches_out = false;  ///< Codex may start other programs and contact other hosts.
 
   friend auto operator<=>(const HostSpec&, const HostSpec&) = default;

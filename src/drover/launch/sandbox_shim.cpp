@@ -54,7 +54,8 @@ bool is_absent(std::string_view url_path) {
   for (const auto* in = url_path.begin(); in < url_path.end(); ++in) {
     auto byte = static_cast<unsigned char>(*in);
     if (byte == '%') {
-      if (url_path.end() - in < 3 || std::from_chars(in + 1, in + 3, byte, 16).ptr != in + 3) return false;
+      if (url_path.end() - in < 3 || std::from_chars(in + 1, in + 3, byte, 16).ptr != in + 3)
+        return false;
       in += 2;
     }
     *out++ = static_cast<char>(byte);

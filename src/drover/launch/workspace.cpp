@@ -18,7 +18,8 @@ constexpr std::int64_t default_instruction_bytes = 32 << 10;
 constexpr std::int64_t max_instruction_bytes = 16 << 20;
 
 bool is_within_any(const fs::path& path, const Paths& folders) {
-  return std::ranges::any_of(folders, [&](const auto& folder) { return io::is_within(path, folder); });
+  return std::ranges::any_of(folders,
+                             [&](const auto& folder) { return io::is_within(path, folder); });
 }
 
 void add_if_present(Paths& paths, const fs::path& path) {
@@ -65,9 +66,9 @@ Paths private_paths(const Settings& settings, const Environment& environment) {
   const auto usual_config = default_config_file(environment);
   const auto home_login = default_login({{"HOME", variable(environment, "HOME")}});
   Paths paths;
-  for (const auto& path : {settings.state_dir, default_state_dir(environment), settings.config_file,
-                           usual_config, usual_config.parent_path(), default_login(environment),
-                           home_login}) {
+  for (const auto& path :
+       {settings.state_dir, default_state_dir(environment), settings.config_file, usual_config,
+        usual_config.parent_path(), default_login(environment), home_login}) {
     add_if_present(paths, path);
   }
   for (const auto& entry : settings.endpoints) add_if_present(paths, entry.second.login);
@@ -89,7 +90,8 @@ codex::Confinement confine(const Settings& settings, const Environment& environm
       confinement.writable.insert(root);
     }
     roots = confinement.writable;
-    for (const fs::path& root : {choices.cwd, fs::path("/tmp"), fs::path(variable(environment, "TMPDIR"))}) {
+    for (const fs::path& root :
+         {choices.cwd, fs::path("/tmp"), fs::path(variable(environment, "TMPDIR"))}) {
       add_if_present(roots, root);
     }
   }
@@ -122,7 +124,8 @@ std::map<fs::path, bool> project_trust(const Settings& settings, const fs::path&
 std::string project_instructions(const codex::Choices& choices, const Paths& hidden) {
   const JsonView config(choices.given.config.text);
   std::vector<std::string> names{"AGENTS.override.md", "AGENTS.md"};
-  for (const auto& name : config["project_doc_fallback_filenames"].items()) names.push_back(name.text());
+  for (const auto& name : config["project_doc_fallback_filenames"].items())
+    names.push_back(name.text());
   auto budget = static_cast<std::size_t>(
       std::clamp(config["project_doc_max_bytes"].integer().value_or(default_instruction_bytes),
                  std::int64_t{0}, max_instruction_bytes));

@@ -43,7 +43,9 @@ std::vector<int> children_of(int process) {
 }
 
 /// A child between `vfork` and `exec` shows its parent's memory as its own.
-bool shares_memory(int parent, int child) { return syscall(SYS_kcmp, parent, child, KCMP_VM, 0, 0) == 0; }
+bool shares_memory(int parent, int child) {
+  return syscall(SYS_kcmp, parent, child, KCMP_VM, 0, 0) == 0;
+}
 
 }  // namespace
 

@@ -146,10 +146,10 @@ struct TurnFinished {
 inline TurnFinished failed_turn(Error error) { return {.error = std::move(error)}; }
 
 struct Event {
-  using Body = std::variant<TurnQueued, TurnStarted, TextDelta, ReasoningDelta, ToolCall,
-                            ToolOutput, ToolResult, ToolReceipt, ApprovalRequested,
-                            ApprovalResolved, FileChanged, StepFinished, Notice, Native,
-                            TurnFinished>;
+  using Body =
+      std::variant<TurnQueued, TurnStarted, TextDelta, ReasoningDelta, ToolCall, ToolOutput,
+                   ToolResult, ToolReceipt, ApprovalRequested, ApprovalResolved, FileChanged,
+                   StepFinished, Notice, Native, TurnFinished>;
   using Time = std::chrono::sys_time<std::chrono::milliseconds>;
 
   Body body;

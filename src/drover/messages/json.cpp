@@ -1,8 +1,8 @@
 #include <drover/messages/error.hpp>
 #include <drover/messages/json_tree.hpp>
 
-#include <boost/nowide/utf/convert.hpp>
 #include <fmt/core.h>
+#include <boost/nowide/utf/convert.hpp>
 
 #include <algorithm>
 

@@ -2,8 +2,8 @@
 #include <drover/messages/json_tree.hpp>
 #include <drover/messages/schema.hpp>
 
-#include <boost/regex.hpp>
 #include <fmt/core.h>
+#include <boost/regex.hpp>
 #include <valijson/adapters/boost_json_adapter.hpp>
 #include <valijson/schema.hpp>
 #include <valijson/schema_parser.hpp>

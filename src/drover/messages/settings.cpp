@@ -34,8 +34,9 @@ void refuse_output_cap(std::string_view key) {
 
 void refuse_null(const json::value& value, const std::string& key) {
   if (value.is_null()) {
-    throw Failure(ErrorCode::invalid_input,
-                  fmt::format("`{}` is null, which Codex's settings cannot hold; leave it out", key));
+    throw Failure(
+        ErrorCode::invalid_input,
+        fmt::format("`{}` is null, which Codex's settings cannot hold; leave it out", key));
   }
   if (const auto* list = value.if_array()) {
     for (const auto& item : *list) refuse_null(item, key);

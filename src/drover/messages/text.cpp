@@ -1,10 +1,10 @@
 #include <drover/messages/error.hpp>
 #include <drover/messages/text.hpp>
 
-#include <boost/algorithm/hex.hpp>
 #include <fmt/core.h>
 #include <openssl/evp.h>
 #include <openssl/sha.h>
+#include <boost/algorithm/hex.hpp>
 
 #include <algorithm>
 #include <fstream>

@@ -44,9 +44,9 @@ json::object parse_toml(std::string_view text, std::string_view file) {
   try {
     return to_tree(toml::parse(text)).as_object();
   } catch (const toml::parse_error& error) {
-    throw Failure(ErrorCode::invalid_input, fmt::format("{}, line {}: {}", file,
-                                                        error.source().begin.line,
-                                                        error.description()));
+    throw Failure(
+        ErrorCode::invalid_input,
+        fmt::format("{}, line {}: {}", file, error.source().begin.line, error.description()));
   }
 }
 

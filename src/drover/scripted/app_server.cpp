@@ -5,9 +5,9 @@
 #include <drover/messages/text.hpp>
 #include <drover/scripted/script.hpp>
 
-#include <boost/algorithm/string/replace.hpp>
 #include <fmt/core.h>
 #include <unistd.h>
+#include <boost/algorithm/string/replace.hpp>
 
 #include <iostream>
 
@@ -28,7 +28,8 @@ class AppServer {
     const auto params = message["params"];
     thread_ = params["threadId"].text();
     if (method == "initialize") {
-      reply(JsonWriter().add("userAgent", "drover/" + setting("SCRIPTED_CODEX_VERSION", "0.177.4")));
+      reply(
+          JsonWriter().add("userAgent", "drover/" + setting("SCRIPTED_CODEX_VERSION", "0.177.4")));
     } else if (method == "thread/start" || method == "thread/resume") {
       if (thread_.empty()) thread_ = random_name();
       reply(JsonWriter().add("thread", JsonWriter().add("id", thread_).done()));
@@ -57,7 +58,8 @@ class AppServer {
       boost::replace_all(text, "$thread", thread_);
       boost::replace_all(text, "$turn", turn_id());
       const auto padding = static_cast<std::size_t>(step["pad"].integer().value_or(0));
-      if (const auto at = text.find("$pad"); at != std::string::npos) text.replace(at, 4, padding, 'x');
+      if (const auto at = text.find("$pad"); at != std::string::npos)
+        text.replace(at, 4, padding, 'x');
       const auto chunk = step["bytewise"].is_true() ? 1 : text.size();
       for (auto times = step["times"].integer().value_or(1); times > 0; --times) {
         for (std::size_t at = 0; at < text.size(); at += chunk) {
@@ -69,7 +71,8 @@ class AppServer {
     if (step["close_output"].is_true()) output_ = io::File();
     if (step["leave_child"].is_true() && fork() == 0) {
       // It holds stdout open until Drover lets go of stdin.
-      while (std::cin.get() != EOF) {}
+      while (std::cin.get() != EOF) {
+      }
       _exit(0);
     }
     if (const auto status = step["exit"].integer()) _exit(static_cast<int>(*status));
@@ -87,13 +90,16 @@ class AppServer {
     }
     notify("item/completed", "item", item(text));
     const auto count = turns_[thread_];
-    const auto total = JsonWriter().add("inputTokens", 100 * count).add("outputTokens", 10 * count).done();
+    const auto total =
+        JsonWriter().add("inputTokens", 100 * count).add("outputTokens", 10 * count).done();
     notify("thread/tokenUsage/updated", "tokenUsage", JsonWriter().add("total", total).done());
     notify("turn/completed", "turn", turn("completed"));
   }
 
   std::string turn_id() { return fmt::format("turn-{}", turns_[thread_]); }
-  RawJson turn(std::string_view status) { return JsonWriter().add("id", turn_id()).add("status", status).done(); }
+  RawJson turn(std::string_view status) {
+    return JsonWriter().add("id", turn_id()).add("status", status).done();
+  }
 
   void notify(std::string_view method, std::string_view key, const RawJson& value) {
     JsonWriter params;

@@ -4,6 +4,7 @@
 #include <drover/scripted/model_server.hpp>
 #include <drover/scripted/script.hpp>
 
+#include <fmt/core.h>
 #include <boost/asio/co_spawn.hpp>
 #include <boost/asio/detached.hpp>
 #include <boost/asio/ip/tcp.hpp>
@@ -12,7 +13,6 @@
 #include <boost/beast/core/flat_buffer.hpp>
 #include <boost/beast/http/read.hpp>
 #include <boost/beast/http/string_body.hpp>
-#include <fmt/core.h>
 
 namespace drover::scripted {
 
@@ -32,8 +32,10 @@ class ModelServer::State {
       tls_->use_certificate_chain_file(options_.tls_certificate);
       tls_->use_private_key_file(options_.tls_key, asio::ssl::context::pem);
     }
-    const auto host = options_.host.find(':') == std::string::npos ? options_.host : "[" + options_.host + "]";
-    url_ = fmt::format("{}://{}:{}/v1", tls_ ? "https" : "http", host, acceptor_.local_endpoint().port());
+    const auto host =
+        options_.host.find(':') == std::string::npos ? options_.host : "[" + options_.host + "]";
+    url_ = fmt::format("{}://{}:{}/v1", tls_ ? "https" : "http", host,
+                       acceptor_.local_endpoint().port());
     accept();
     thread_ = io::start_thread([this] { context_.run(); });
   }
@@ -77,9 +79,10 @@ class ModelServer::State {
       const auto reply = answer(parser.release());
       if (reply.ending == HttpReply::Ending::never) continue;
       const bool cut = reply.ending == HttpReply::Ending::cut;
-      const auto bytes = fmt::format("HTTP/1.1 {} Scripted\r\nContent-Type: {}\r\nContent-Length: {}\r\n\r\n{}",
-                                     reply.status, reply.status == 200 ? "text/event-stream" : "application/json",
-                                     reply.body.size() + (cut ? 1 : 0), reply.body);
+      const auto bytes =
+          fmt::format("HTTP/1.1 {} Scripted\r\nContent-Type: {}\r\nContent-Length: {}\r\n\r\n{}",
+                      reply.status, reply.status == 200 ? "text/event-stream" : "application/json",
+                      reply.body.size() + (cut ? 1 : 0), reply.body);
       co_await asio::async_write(*stream, asio::buffer(bytes), use_awaitable);
       if (cut) co_return;
     }
@@ -92,7 +95,8 @@ class ModelServer::State {
     // This status makes Codex fall back from WebSocket at once.
     if (message.method() != http::verb::post) return {426, "{}"};
     if (options_.on_request) {
-      for (const auto& field : message) request.headers[lowercase(field.name_string())] = field.value();
+      for (const auto& field : message)
+        request.headers[lowercase(field.name_string())] = field.value();
       options_.on_request(request);
     }
     return model_.answer(request.body);

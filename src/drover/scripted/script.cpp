@@ -39,13 +39,15 @@ RawJson example_of(const JsonView& schema, std::size_t depth = 0) {
   if (const auto choices = schema["enum"].items(); !choices.empty()) return choices.front().copy();
   const auto type = schema["type"].text();
   if (type == "string") return json_string("scripted");
-  if (type == "integer" || type == "number") return schema["minimum"].exists() ? schema["minimum"].copy() : RawJson{"0"};
+  if (type == "integer" || type == "number")
+    return schema["minimum"].exists() ? schema["minimum"].copy() : RawJson{"0"};
   if (type == "boolean") return {"true"};
   if (type == "array") return {"[]"};
   if (type != "object" || depth > max_example_depth) return {};
   JsonWriter object;
   const auto properties = schema["properties"];
-  for (const auto& [name, part] : properties.members()) object.add(name, example_of(JsonView(part), depth + 1));
+  for (const auto& [name, part] : properties.members())
+    object.add(name, example_of(JsonView(part), depth + 1));
   return object.done();
 }
 
@@ -91,23 +93,27 @@ class Response {
 
   void patch(std::string_view text) {
     auto item = typed("custom_tool_call");
-    finish(item.add("call_id", next_id("call")).add("name", "apply_patch").add("input", text).done());
+    finish(
+        item.add("call_id", next_id("call")).add("name", "apply_patch").add("input", text).done());
   }
 
   HttpReply complete(bool with_usage) {
     JsonWriter response;
     response.add("id", next_id("resp"));
     if (with_usage) {
-      response.splice("usage", R"({"input_tokens":100,"input_tokens_details":{"cached_tokens":40},)"
-                               R"("output_tokens":10,"output_tokens_details":{"reasoning_tokens":3},)"
-                               R"("total_tokens":110})");
+      response.splice("usage",
+                      R"({"input_tokens":100,"input_tokens_details":{"cached_tokens":40},)"
+                      R"("output_tokens":10,"output_tokens_details":{"reasoning_tokens":3},)"
+                      R"("total_tokens":110})");
     }
     send(typed("response.completed").add("response", response.done()));
     return {.body = std::move(body_)};
   }
 
   /// Breaks off before the last message is complete.
-  HttpReply cut() { return {.body = body_.substr(0, last_item_), .ending = HttpReply::Ending::cut}; }
+  HttpReply cut() {
+    return {.body = body_.substr(0, last_item_), .ending = HttpReply::Ending::cut};
+  }
 
  private:
   static JsonWriter typed(std::string_view type) {
@@ -116,7 +122,9 @@ class Response {
     return out;
   }
 
-  std::string next_id(std::string_view kind) { return fmt::format("{}_{}_{}", kind, number_, ++items_); }
+  std::string next_id(std::string_view kind) {
+    return fmt::format("{}_{}_{}", kind, number_, ++items_);
+  }
   void finish(const RawJson& item) { send(typed("response.output_item.done").add("item", item)); }
   void send(JsonWriter& event) { body_.append("data: ").append(event.done().text).append("\n\n"); }
 
@@ -138,15 +146,18 @@ HttpReply perform(const JsonView& step, Response response) {
     const auto times = static_cast<std::size_t>(step["times"].integer().value_or(1));
     response.message(std::vector(times, step["say"].text()));
   }
-  if (step["run"].exists()) response.call("exec_command", JsonWriter().add("cmd", step["run"].text()).done());
+  if (step["run"].exists())
+    response.call("exec_command", JsonWriter().add("cmd", step["run"].text()).done());
   if (step["patch"].exists()) response.patch(step["patch"].text());
-  if (step["call"].exists()) response.call(step["call"].text(), step["arguments"].copy(), step["namespace"]);
+  if (step["call"].exists())
+    response.call(step["call"].text(), step["arguments"].copy(), step["namespace"]);
   return step["cut"].is_true() ? response.cut() : response.complete(step["usage"].raw() != "false");
 }
 
 }  // namespace
 
-std::vector<std::string> answer_pieces(std::size_t number, std::string_view prompt, std::size_t deltas) {
+std::vector<std::string> answer_pieces(std::size_t number, std::string_view prompt,
+                                       std::size_t deltas) {
   std::vector<std::string> pieces(std::max<std::size_t>(deltas, 1), " tok");
   pieces.front() = fmt::format("Scripted answer {} to: {}", number, prompt);
   return pieces;

@@ -9,7 +9,8 @@ namespace drover::scripted {
 
 /// The answer to an ordinary prompt, in `deltas` pieces. `number` counts the conversation's
 /// answers, so a right answer proves that the history was kept.
-std::vector<std::string> answer_pieces(std::size_t number, std::string_view prompt, std::size_t deltas);
+std::vector<std::string> answer_pieces(std::size_t number, std::string_view prompt,
+                                       std::size_t deltas);
 
 /// The steps of a prompt of the form `script: [STEP, ...]`. They point into `prompt`.
 std::vector<JsonView> steps_of(std::string_view prompt);

@@ -14,7 +14,8 @@ json::array unstored_names(const SessionSettings& settings) {
   json::array names;
   for (const auto& entry : settings.env) names.emplace_back("env." + entry.first);
   const JsonView config(settings.config.text);
-  for (const auto& member : config.members()) names.emplace_back(fmt::format("config.{}", member.first));
+  for (const auto& member : config.members())
+    names.emplace_back(fmt::format("config.{}", member.first));
   for (const auto& tool : settings.tools) names.emplace_back("tools." + tool.name);
   return names;
 }
@@ -37,8 +38,9 @@ void check_session_id(const SessionId& id) {
     return std::isalnum(c) != 0 || c == '-' || c == '_' || c == '.' || c == ':';
   };
   if (id.value.size() > max_id_length || !std::ranges::all_of(id.value, allowed)) {
-    throw Failure(ErrorCode::invalid_input,
-                  fmt::format("a session's id may have up to {} letters, digits and . _ : -", max_id_length));
+    throw Failure(
+        ErrorCode::invalid_input,
+        fmt::format("a session's id may have up to {} letters, digits and . _ : -", max_id_length));
   }
 }
 

@@ -50,7 +50,8 @@ class Pool {
   caf::actor place_on_host(const launch::HostSpec& spec) {
     const auto& limits = services_.settings.limits;
     auto [candidate, end] = open_.equal_range(spec);
-    while (candidate != end && hosts_.at(candidate->second).leases >= limits.sessions_per_host) ++candidate;
+    while (candidate != end && hosts_.at(candidate->second).leases >= limits.sessions_per_host)
+      ++candidate;
     auto actor = candidate != end ? candidate->second : start_host(spec);
     auto& host = hosts_.at(actor);
     ++host.leases;
@@ -83,7 +84,8 @@ class Pool {
       retire(actor);
       ask_to_stop(actor);
     };
-    if (find_open(ended.host) == open_.end() || lingering_.size() >= max_lingering) return dismiss();
+    if (find_open(ended.host) == open_.end() || lingering_.size() >= max_lingering)
+      return dismiss();
     lingering_.insert(ended.host);
     host.idle = self_.after(linger, dismiss);
   }

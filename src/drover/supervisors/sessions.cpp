@@ -18,7 +18,8 @@ class Sessions {
 
   ~Sessions() {
     for (const auto& entry : open_) {
-      if (entry.second.supervisor) caf::anon_send_exit(entry.second.supervisor, caf::exit_reason::kill);
+      if (entry.second.supervisor)
+        caf::anon_send_exit(entry.second.supervisor, caf::exit_reason::kill);
     }
   }
 
@@ -129,7 +130,8 @@ class Sessions {
 
 }  // namespace
 
-caf::actor spawn_sessions(caf::actor_system& system, const Services& services, Extensions extensions) {
+caf::actor spawn_sessions(caf::actor_system& system, const Services& services,
+                          Extensions extensions) {
   return spawn<Sessions>(system, &services, std::move(extensions));
 }
 

@@ -13,7 +13,8 @@ constexpr Duration first_restart_delay{50};
 /// A child that cannot start is left without an address.
 void start_child(caf::actor_system& system, const ChildSpec& spec) {
   auto actor = attempt([&] { return spec.start(system); });
-  if (!actor.ok()) io::log_error(fmt::format("cannot start `{}`: {}", spec.name, actor.error().message));
+  if (!actor.ok())
+    io::log_error(fmt::format("cannot start `{}`: {}", spec.name, actor.error().message));
   spec.address.set(actor.ok() ? actor.value() : caf::actor());
 }
 
@@ -29,7 +30,8 @@ class Supervisor {
   /// No child outlives its supervisor, even a killed one.
   ~Supervisor() {
     for (const auto& child : children_) {
-      if (const auto actor = child.spec.address.get()) caf::anon_send_exit(actor, caf::exit_reason::kill);
+      if (const auto actor = child.spec.address.get())
+        caf::anon_send_exit(actor, caf::exit_reason::kill);
       child.spec.address.set({});
     }
   }
@@ -93,7 +95,7 @@ class Supervisor {
       if (std::exchange(child.asked_to_stop, true)) return;
       ask_to_stop(actor);
       child.timer = self_.after(child.spec.stop_deadline,
-                                 [actor] { caf::anon_send_exit(actor, caf::exit_reason::kill); });
+                                [actor] { caf::anon_send_exit(actor, caf::exit_reason::kill); });
       return;
     }
     self_.quit(failure_);

@@ -16,7 +16,8 @@ caf::actor spawn_session(caf::actor_system& system, const SessionHandle& session
                          io::ClaimedSession claim, const Extensions& extensions) {
   const auto child = [&](const char* name, const Address& address, auto spawn_child,
                          Duration deadline = usual_deadline) {
-    return ChildSpec{name, [session, spawn_child](auto& home) { return spawn_child(home, session); },
+    return ChildSpec{name,
+                     [session, spawn_child](auto& home) { return spawn_child(home, session); },
                      Restart::essential, deadline, address};
   };
   // The stream alone holds the ownership, and it stops last.
@@ -44,7 +45,8 @@ EngineActors spawn_engine(caf::actor_system& system, const Services& services,
   std::vector<ChildSpec> children{
       {"pool", [&services](auto& home) { return spawn_pool(home, services); }, Restart::essential,
        2 * usual_deadline, services.pool},
-      {"sessions", [&services, extensions](auto& home) { return spawn_sessions(home, services, extensions); },
+      {"sessions",
+       [&services, extensions](auto& home) { return spawn_sessions(home, services, extensions); },
        Restart::essential, sessions_deadline, commands},
   };
   for (const auto& extension : extensions.engine) children.push_back(extension(commands));

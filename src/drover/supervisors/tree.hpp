@@ -28,7 +28,8 @@ EngineActors spawn_engine(caf::actor_system& system, const Services& services,
                           const Extensions& extensions);
 
 caf::actor spawn_pool(caf::actor_system& system, const Services& services);
-caf::actor spawn_sessions(caf::actor_system& system, const Services& services, Extensions extensions);
+caf::actor spawn_sessions(caf::actor_system& system, const Services& services,
+                          Extensions extensions);
 caf::actor spawn_session(caf::actor_system& system, const SessionHandle& session,
                          io::ClaimedSession claim, const Extensions& extensions);
 

@@ -20,7 +20,8 @@ constexpr std::size_t bar_width = 16;
 std::string short_count(std::int64_t count) {
   if (count < 10'000) return std::to_string(count);
   const auto thousands = static_cast<double>(count) / 1000;
-  return thousands < 1000 ? fmt::format("{:.0f}k", thousands) : fmt::format("{:.1f}M", thousands / 1000);
+  return thousands < 1000 ? fmt::format("{:.0f}k", thousands)
+                          : fmt::format("{:.1f}M", thousands / 1000);
 }
 
 std::string short_time(Seconds time) {
@@ -35,8 +36,8 @@ std::string progress_bar(const batch::Tally& tally, Seconds elapsed) {
   const auto usage = tally.usage.value_or(Usage{});
   const auto left = ended == 0 ? "?" : short_time(elapsed * (tally.total - ended) / ended);
   return fmt::format("[{:-<{}}] {}/{} done, {} failed, {} running, {} tokens, {} left",
-                     std::string(bar_width * ended / std::max<std::size_t>(tally.total, 1), '#'), bar_width,
-                     ended, tally.total, tally.failed, tally.running,
+                     std::string(bar_width * ended / std::max<std::size_t>(tally.total, 1), '#'),
+                     bar_width, ended, tally.total, tally.failed, tally.running,
                      short_count(usage.input_tokens + usage.output_tokens), left);
 }
 

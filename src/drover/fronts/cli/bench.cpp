@@ -56,7 +56,8 @@ class Load {
     std::atomic<std::size_t> next = 0;
     batch::in_parallel(std::min(options_.concurrency, sessions), [&] {
       try {
-        for (auto number = next++; number < sessions && !cancelled_; number = next++) converse(engine, number);
+        for (auto number = next++; number < sessions && !cancelled_; number = next++)
+          converse(engine, number);
       } catch (...) {
         const std::lock_guard lock(mutex_);
         if (!cancelled_.exchange(true)) failure_ = current_error();
@@ -81,14 +82,18 @@ class Load {
       const auto start = Clock::now();
       std::optional<Clock::time_point> first;
       std::string streamed;
-      const auto outcome = session.submit(prompt, [&](const Event& event) {
-        const auto* delta = event.as<TextDelta>();
-        if (delta == nullptr) return;
-        if (!first) first = Clock::now();
-        streamed += delta->text;
-      }).get();
+      const auto outcome = session
+                               .submit(prompt,
+                                       [&](const Event& event) {
+                                         const auto* delta = event.as<TextDelta>();
+                                         if (delta == nullptr) return;
+                                         if (!first) first = Clock::now();
+                                         streamed += delta->text;
+                                       })
+                               .get();
       if (outcome.error) throw Failure(*outcome.error);
-      const auto expected = fmt::format("{}", fmt::join(scripted::answer_pieces(turn, prompt, options_.deltas), ""));
+      const auto expected =
+          fmt::format("{}", fmt::join(scripted::answer_pieces(turn, prompt, options_.deltas), ""));
       if (!first || outcome.text != expected || streamed != expected) {
         throw Failure(ErrorCode::invalid_output, fmt::format("wrong answer in {}", prompt));
       }
@@ -115,8 +120,9 @@ void show(const BenchOptions& options, const std::vector<Figure>& figures) {
   JsonWriter json;
   json.add("codex", codex).add("sessions", options.sessions).add("turns", options.turns);
   json.add("deltas", options.deltas).add("concurrency", options.concurrency);
-  auto table = fmt::format("{} sessions x {} turns of {} deltas, {} at once, on {} Codex\n\n", options.sessions,
-                           options.turns, options.deltas, options.concurrency, codex);
+  auto table =
+      fmt::format("{} sessions x {} turns of {} deltas, {} at once, on {} Codex\n\n",
+                  options.sessions, options.turns, options.deltas, options.concurrency, codex);
   for (const auto& [key, label, value] : figures) {
     json.splice(key, fmt::format("{:.3f}", value));
     table += fmt::format("{:<32}{:>12.2f}\n", label, value);
@@ -152,17 +158,17 @@ int bench(const CommonOptions& common, const BenchOptions& options) {
     const auto memory = sampler.stop();
     const auto engine = measure::cpu_seconds(RUSAGE_SELF) - own_before - sampler.cpu_seconds();
     const auto tree = engine + measure::cpu_seconds(RUSAGE_CHILDREN) - children_before;
-    show(options,
-         {{"wall_s", "Wall time, s", wall},
-          {"turns_per_s", "Turns per second", static_cast<double>(options.sessions * options.turns) / wall},
-          {"first_delta_p50_ms", "First delta p50, ms", load.first_delta(50)},
-          {"first_delta_p90_ms", "First delta p90, ms", load.first_delta(90)},
-          {"first_delta_p99_ms", "First delta p99, ms", load.first_delta(99)},
-          {"engine_cpu_s", "CPU of the engine, s", engine},
-          {"tree_cpu_s", "CPU of the tree, s", tree},
-          {"engine_cpu_percent", "The engine's share of it, %", 100 * engine / tree},
-          {"engine_pss_mib", "Peak PSS of the engine, MiB", memory.root},
-          {"tree_pss_mib", "Peak PSS of the tree, MiB", memory.tree}});
+    show(options, {{"wall_s", "Wall time, s", wall},
+                   {"turns_per_s", "Turns per second",
+                    static_cast<double>(options.sessions * options.turns) / wall},
+                   {"first_delta_p50_ms", "First delta p50, ms", load.first_delta(50)},
+                   {"first_delta_p90_ms", "First delta p90, ms", load.first_delta(90)},
+                   {"first_delta_p99_ms", "First delta p99, ms", load.first_delta(99)},
+                   {"engine_cpu_s", "CPU of the engine, s", engine},
+                   {"tree_cpu_s", "CPU of the tree, s", tree},
+                   {"engine_cpu_percent", "The engine's share of it, %", 100 * engine / tree},
+                   {"engine_pss_mib", "Peak PSS of the engine, MiB", memory.root},
+                   {"tree_pss_mib", "Peak PSS of the tree, MiB", memory.tree}});
     return Done{};
   });
   if (!measured.ok()) report("error: " + measured.error().message, Tone::error);

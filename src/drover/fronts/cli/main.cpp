@@ -22,7 +22,8 @@ struct SettingFlag {
 constexpr std::array setting_flags{
     SettingFlag{"--state-dir", "DIR", "state_dir", "Where sessions are kept"},
     SettingFlag{"--codex", "PATH", "codex.path", "Use this Codex instead of an installed one"},
-    SettingFlag{"--base-url", "URL", "endpoints.default.url", "A Responses API; its key is OPENAI_API_KEY"},
+    SettingFlag{"--base-url", "URL", "endpoints.default.url",
+                "A Responses API; its key is OPENAI_API_KEY"},
     SettingFlag{"--model", "NAME", "session.model", "The model; by default, Codex chooses"},
     SettingFlag{"--cwd", "DIR", "session.cwd", "The agent's working folder"},
     SettingFlag{"--sandbox", "MODE", "session.sandbox",
@@ -59,67 +60,97 @@ class CommandLine {
     added.callback([this, action = std::move(action)] { action_ = action; });
     auto& common = *added.add_option_group("Settings");
     const auto on_config = [this](const std::string& file) { common_.config = file; };
-    common.add_option_function<std::string>("--config", on_config, "A TOML file instead of the user's")
+    common
+        .add_option_function<std::string>("--config", on_config,
+                                          "A TOML file instead of the user's")
         ->type_name("FILE");
-    repeatable(common.add_option("--set", common_.assignments, "Any setting"))->type_name("KEY=VALUE");
+    repeatable(common.add_option("--set", common_.assignments, "Any setting"))
+        ->type_name("KEY=VALUE");
     for (const auto& setting : setting_flags) {
-      const auto on_value = [this, key = setting.key](const std::string& value) { common_.values[key] = value; };
-      common.add_option_function<std::string>(setting.flag, on_value, setting.help)->type_name(setting.value);
+      const auto on_value = [this, key = setting.key](const std::string& value) {
+        common_.values[key] = value;
+      };
+      common.add_option_function<std::string>(setting.flag, on_value, setting.help)
+          ->type_name(setting.value);
     }
-    common.add_flag("--offline", common_.offline, "Run real Codex against the built-in scripted model");
+    common.add_flag("--offline", common_.offline,
+                    "Run real Codex against the built-in scripted model");
     return added;
   }
 
-  static CLI::Option* repeatable(CLI::Option* option) { return option->take_all()->allow_extra_args(false); }
+  static CLI::Option* repeatable(CLI::Option* option) {
+    return option->take_all()->allow_extra_args(false);
+  }
 
-  static void add_count(CLI::App& to, const char* flag, std::size_t& value, int most, const char* help) {
-    to.add_option(flag, value, help)->check(CLI::Range(1, most).description(""))->capture_default_str()->type_name("N");
+  static void add_count(CLI::App& to, const char* flag, std::size_t& value, int most,
+                        const char* help) {
+    to.add_option(flag, value, help)
+        ->check(CLI::Range(1, most).description(""))
+        ->capture_default_str()
+        ->type_name("N");
   }
 
   void add_run() {
-    auto& to = command("run", "Run one turn and print its answer", [this] { return run(common_, run_); });
+    auto& to =
+        command("run", "Run one turn and print its answer", [this] { return run(common_, run_); });
     to.add_option_function<std::string>(
-          "PROMPT", [this](const std::string& text) { run_.prompt = text; }, "The prompt, or - for stdin")
+          "PROMPT", [this](const std::string& text) { run_.prompt = text; },
+          "The prompt, or - for stdin")
         ->multi_option_policy(CLI::MultiOptionPolicy::Throw);
-    to.add_option("--session", run_.session, "Create this session, or continue it")->type_name("ID");
+    to.add_option("--session", run_.session, "Create this session, or continue it")
+        ->type_name("ID");
     repeatable(to.add_option("--image", run_.images, "Attach an image"))->type_name("FILE");
-    to.add_option("--output-schema", run_.output_schema, "A JSON Schema for the answer")->type_name("FILE");
+    to.add_option("--output-schema", run_.output_schema, "A JSON Schema for the answer")
+        ->type_name("FILE");
     to.add_flag("--json", run_.json, "Print events, one on each line, instead of the answer");
   }
 
   void add_batch() {
-    auto& to = command("batch", "Run many tasks side by side", [this] { return run_batch(common_, batch_); });
+    auto& to = command("batch", "Run many tasks side by side",
+                       [this] { return run_batch(common_, batch_); });
     to.add_option("TASKS", batch_.tasks, "JSON Lines or CSV, or - for stdin")
         ->required()
         ->multi_option_policy(CLI::MultiOptionPolicy::Throw);
     add_count(to, "--concurrency", batch_.concurrency, max_concurrency, "Tasks at once");
-    to.add_option("--out", batch_.out, "Write results here; a rerun does only what is left")->type_name("FILE");
+    to.add_option("--out", batch_.out, "Write results here; a rerun does only what is left")
+        ->type_name("FILE");
   }
 
   void add_install() {
-    auto& to = command("install", "Install Codex and print its path", [this] { return install(common_, install_); });
+    auto& to = command("install", "Install Codex and print its path",
+                       [this] { return install(common_, install_); });
     to.add_option("VERSION", install_.version, "A pinned version; by default, codex.version");
-    to.add_option("--from", install_.from, "Its npm tarball, instead of fetching it")->type_name("FILE");
-    to.add_option("--platform", install_.platform, "linux-x64, linux-arm64, darwin-x64 or darwin-arm64");
+    to.add_option("--from", install_.from, "Its npm tarball, instead of fetching it")
+        ->type_name("FILE");
+    to.add_option("--platform", install_.platform,
+                  "linux-x64, linux-arm64, darwin-x64 or darwin-arm64");
   }
 
   void add_bench() {
-    auto& to = command("bench", "Measure sessions against the scripted model", [this] { return bench(common_, bench_); });
+    auto& to = command("bench", "Measure sessions against the scripted model",
+                       [this] { return bench(common_, bench_); });
     add_count(to, "--sessions", bench_.sessions, max_count, "Sessions in all");
     add_count(to, "--turns", bench_.turns, max_count, "Turns in each session");
     add_count(to, "--deltas", bench_.deltas, max_count, "Deltas in each answer");
     add_count(to, "--concurrency", bench_.concurrency, max_concurrency, "Sessions at once");
-    to.add_flag("--scripted-codex", bench_.scripted_codex, "Use the scripted app-server, not real Codex");
+    to.add_flag("--scripted-codex", bench_.scripted_codex,
+                "Use the scripted app-server, not real Codex");
     to.add_flag("--dedicated", bench_.dedicated, "Use the defaults of run, not those of batch");
     to.add_flag("--json", bench_.json, "Print JSON instead of a table");
   }
 
   void add_mock_model() {
-    auto& to = command("mock-model", "Serve the scripted model", [this] { return mock_model(model_); });
-    to.add_option("--listen", model_.listen, "Port 0 picks one")->capture_default_str()->type_name("HOST:PORT");
+    auto& to =
+        command("mock-model", "Serve the scripted model", [this] { return mock_model(model_); });
+    to.add_option("--listen", model_.listen, "Port 0 picks one")
+        ->capture_default_str()
+        ->type_name("HOST:PORT");
     add_count(to, "--deltas", model_.deltas, max_count, "Deltas in each answer");
-    auto* key = to.add_option("--tls-key", model_.tls_key, "The certificate's key")->type_name("FILE");
-    key->needs(to.add_option("--tls-cert", model_.tls_certificate, "Serve HTTPS")->needs(key)->type_name("FILE"));
+    auto* key =
+        to.add_option("--tls-key", model_.tls_key, "The certificate's key")->type_name("FILE");
+    key->needs(to.add_option("--tls-cert", model_.tls_certificate, "Serve HTTPS")
+                   ->needs(key)
+                   ->type_name("FILE"));
   }
 
   CLI::App app_{"Runs OpenAI Codex agents, from one session to thousands.", "drover"};
@@ -137,7 +168,8 @@ int execute(int count, char** values) {
   if (status.ok()) return status.value();
   report("error: " + status.error().message, Tone::error);
   const auto code = status.error().code;
-  return code == ErrorCode::install_failed || code == ErrorCode::internal_error ? exit_failed : exit_usage;
+  return code == ErrorCode::install_failed || code == ErrorCode::internal_error ? exit_failed
+                                                                                : exit_usage;
 }
 
 }  // namespace

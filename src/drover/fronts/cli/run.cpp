@@ -20,7 +20,8 @@ std::string read_stdin() {
   const auto text = io::File(dup(STDIN_FILENO)).read(limit + 1);
   if (text.size() > limit) {
     throw Failure(ErrorCode::limit_exceeded,
-                  fmt::format("the prompt has over {} characters, which Codex refuses", max_prompt_characters));
+                  fmt::format("the prompt has over {} characters, which Codex refuses",
+                              max_prompt_characters));
   }
   const auto content = without_bom(text);
   return std::string(content.substr(0, content.find_last_not_of("\r\n") + 1));
@@ -32,7 +33,8 @@ Prompt read_prompt(const RunOptions& options) {
   }
   Prompt prompt{options.prompt && options.prompt != "-" ? *options.prompt : read_stdin()};
   for (const auto& file : options.images) prompt.images.push_back(read_image(file));
-  if (!options.output_schema.empty()) prompt.output_schema = batch::read_schema_file(options.output_schema);
+  if (!options.output_schema.empty())
+    prompt.output_schema = batch::read_schema_file(options.output_schema);
   return checked(std::move(prompt));
 }
 
@@ -85,7 +87,9 @@ void summarise(const Session& session, const TurnFinished& outcome) {
   }
   const auto& usage = outcome.usage;
   report(fmt::format("{} in session {}{}", name_of(outcome.status), session.id(),
-                     usage ? fmt::format(", {} tokens in, {} out", usage->input_tokens, usage->output_tokens) : ""),
+                     usage ? fmt::format(", {} tokens in, {} out", usage->input_tokens,
+                                         usage->output_tokens)
+                           : ""),
          Tone::quiet);
 }
 

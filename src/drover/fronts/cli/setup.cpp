@@ -12,7 +12,8 @@ namespace {
 void assign(json::object& tree, std::string_view assignment) {
   const auto sign = assignment.find('=');
   if (sign == std::string_view::npos) {
-    throw Failure(ErrorCode::invalid_input, fmt::format("--set {}: write dotted.key=value", assignment));
+    throw Failure(ErrorCode::invalid_input,
+                  fmt::format("--set {}: write dotted.key=value", assignment));
   }
   const auto key = trim(assignment.substr(0, sign));
   const auto text = assignment.substr(sign + 1);

@@ -72,7 +72,8 @@ void show_status(std::string status) {
   if (!stderr_is_terminal()) return;
   // A line that wraps cannot be redrawn.
   winsize size{};
-  if (ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 && status.size() >= size.ws_col) {
+  if (ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 &&
+      status.size() >= size.ws_col) {
     status.resize(size.ws_col - 1U);
   }
   const std::lock_guard lock(screen().mutex);

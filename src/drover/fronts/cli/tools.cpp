@@ -29,8 +29,8 @@ int mock_model(const MockModelOptions& options) {
   const auto& host = address.value().host;
   std::promise<void> stopped;
   const Interrupts interrupts([&] { stopped.set_value(); });
-  const scripted::ModelServer server({host == "localhost" ? "127.0.0.1" : host, port, options.deltas,
-                                      options.tls_certificate, options.tls_key});
+  const scripted::ModelServer server({host == "localhost" ? "127.0.0.1" : host, port,
+                                      options.deltas, options.tls_certificate, options.tls_key});
   print(fmt::format("listening on {}\n", server.url()));
   stopped.get_future().wait();
   return exit_ok;
