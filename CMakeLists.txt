@@ -18,6 +18,7 @@ add_subdirectory(src/drover)
 include(cmake/install.cmake)
 
 if(DROVER_BUILD_TESTS)
+  enable_testing()
   add_subdirectory(examples)
   add_subdirectory(bench)
   add_subdirectory(tests)

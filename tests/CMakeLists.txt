@@ -1,0 +1,35 @@
+find_package(Catch2 2.13 REQUIRED)
+
+drover_pch(test <caf/all.hpp> <catch2/catch.hpp>)
+
+add_library(drover_test_main OBJECT main.cpp)
+target_link_libraries(drover_test_main PRIVATE Catch2::Catch2)
+# Catch2's own code needs no optimising, which would double the time to build it.
+target_compile_options(drover_test_main PRIVATE -O0)
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS support/*.cpp unit/*.cpp actors/*.cpp system/*.cpp)
+drover_program(drover-tests ${sources} PCH test
+  USE drover_test_main drover_batch drover_scripted Boost::json Catch2::Catch2 SQLiteCpp)
+target_include_directories(drover-tests PRIVATE .)
+target_compile_definitions(drover-tests PRIVATE
+  DROVER_SOURCE_DIR="${PROJECT_SOURCE_DIR}" DROVER_BINARY_DIR="${PROJECT_BINARY_DIR}")
+target_compile_options(drover-tests PRIVATE -O0)
+target_compile_options(drover_pch_test PRIVATE -O0)
+add_dependencies(drover-tests drover drover-scripted-codex drover-measure
+  example_hello example_thousand_sessions example_custom_actor)
+
+# One CTest test for each file, by the tag that Catch2 derives from its name.
+foreach(source IN LISTS sources)
+  cmake_path(GET source STEM name)
+  if(name MATCHES "_test$")
+    add_test(NAME ${name} COMMAND drover-tests --filenames-as-tags --warn NoTests "[#${name}]")
+    set_tests_properties(${name} PROPERTIES TIMEOUT 600)
+  endif()
+endforeach()
+
+add_test(NAME package_test
+  COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/package_test.sh ${PROJECT_SOURCE_DIR} ${PROJECT_BINARY_DIR})
+
+# It verifies every contender's answers, and says nothing of speed.
+add_test(NAME compare_test COMMAND ${PROJECT_SOURCE_DIR}/bench/compare --runs 1 --sessions 2)
+set_tests_properties(compare_test PROPERTIES LABELS all TIMEOUT 900)

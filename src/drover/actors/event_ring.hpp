@@ -2,6 +2,7 @@
 
 #include <drover/messages/commands.hpp>
 
+#include <algorithm>
 #include <list>
 
 namespace drover {

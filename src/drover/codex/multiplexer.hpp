@@ -11,7 +11,7 @@
 namespace drover::codex {
 
 /// One session's use of one process. It is never reused, so it marks late messages as stale.
-enum class Lease : std::uint64_t { none };
+enum class Lease : std::uint64_t { none };  // NOLINT(performance-enum-size): it is a counter
 
 /// Shares one app-server connection between leases: numbers their requests, caps those in flight,
 /// routes what comes back by thread, and sees that each server request gets exactly one reply.

@@ -9,6 +9,7 @@
 #include <sys/resource.h>
 #include <boost/asio/posix/stream_descriptor.hpp>
 #include <boost/asio/post.hpp>
+#include <boost/asio/steady_timer.hpp>
 #include <boost/asio/write.hpp>
 #include <boost/process/v2/process.hpp>
 
@@ -20,7 +21,14 @@ namespace {
 namespace asio = boost::asio;
 using Descriptor = asio::posix::stream_descriptor;
 
+using Clock = std::chrono::steady_clock;
+
 constexpr std::size_t kept_error_bytes = 2048;
+
+/// Codex writes each line by itself, and waking for one costs many times what handling it does.
+/// After so many small reads in quick succession, a pipe is read only once in each `rest_time`.
+constexpr std::size_t max_trickles = 3;
+constexpr std::chrono::milliseconds rest_time{2};
 
 [[noreturn]] void cannot_start(const Command& command, int error) {
   throw Failure(ErrorCode::process_exited,
@@ -88,7 +96,7 @@ pid_t spawn(const Command& command, const File& input, const File& output, const
 class Child : public std::enable_shared_from_this<Child> {
  public:
   Child(asio::io_context& context, const Command& command, ProcessEvents events)
-      : events_(std::move(events)), input_(context), output_(context), errors_(context) {
+      : events_(std::move(events)), input_(context), output_(context), errors_(context), rest_(context) {
     Pipe input(command);
     Pipe output(command);
     Pipe errors(command);
@@ -110,12 +118,15 @@ class Child : public std::enable_shared_from_this<Child> {
   }
 
   void read() {
-    output_.async_read_some(asio::buffer(chunk_),
-                            [self = shared_from_this()](const auto& error, std::size_t size) {
-                              if (self->abandoned_) return;
-                              if (error) return self->events_.output_closed();
-                              self->events_.output(std::string(self->chunk_.data(), size));
-                            });
+    if (abandoned_) return;
+    if (trickles_ < max_trickles) return read_now();
+    // The pipe leaves the loop meanwhile, or each write to it would still wake the thread.
+    rest_.expires_after(rest_time);
+    rest_.async_wait([self = shared_from_this(), pipe = File(output_.release())](const auto&) mutable {
+      if (self->abandoned_) return;
+      self->output_.assign(pipe.release());
+      self->read_now();
+    });
   }
 
   void write(const std::string& bytes) {
@@ -141,6 +152,17 @@ class Child : public std::enable_shared_from_this<Child> {
   }
 
  private:
+  void read_now() {
+    output_.async_read_some(asio::buffer(chunk_), [self = shared_from_this(), asked = Clock::now()](
+                                                      const auto& error, std::size_t size) {
+      if (self->abandoned_) return;
+      if (error) return self->events_.output_closed();
+      const bool trickle = size < self->chunk_.size() / 2 && Clock::now() - asked < rest_time;
+      self->trickles_ = trickle ? self->trickles_ + 1 : 0;
+      self->events_.output(std::string(self->chunk_.data(), size));
+    });
+  }
+
   void flush() {
     if (!writing_.empty()) return;
     if (queued_.empty()) {
@@ -192,6 +214,8 @@ class Child : public std::enable_shared_from_this<Child> {
   Descriptor input_;
   Descriptor output_;
   Descriptor errors_;
+  asio::steady_timer rest_;
+  std::size_t trickles_ = 0;
   std::string queued_;
   std::string writing_;
   std::string error_tail_;

@@ -70,7 +70,7 @@ bool asks_about_absent_path(std::string_view request) {
     request.remove_prefix(question.size());
     const auto end = request.find_first_of("\"\\");
     if (end == std::string_view::npos || request[end] != '"') return false;
-    const std::string_view path(request.data(), end);
+    const std::string_view path(request.begin(), request.begin() + end);
     return std::ranges::any_of(subjects, [&](auto name) { return path.ends_with(name); }) &&
            is_absent(path);
   }

@@ -3,6 +3,9 @@
 #include <drover/messages/schema.hpp>
 
 #include <fmt/core.h>
+// Room for a repeated group to match a megabyte, in blocks of 4 KiB that are taken as needed.
+#define BOOST_REGEX_MAX_BLOCKS 65536
+
 #include <boost/regex.hpp>
 #include <valijson/adapters/boost_json_adapter.hpp>
 #include <valijson/schema.hpp>

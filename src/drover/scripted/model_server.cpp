@@ -91,6 +91,7 @@ class ModelServer::State {
   HttpReply answer(http::request<http::string_body> message) {
     ModelRequest request{std::string(message.target()), {}, std::move(message.body())};
     const auto path = request.target.substr(0, request.target.find('?'));
+    if (options_.documents.contains(path)) return {200, options_.documents.at(path)};
     if (!path.ends_with("/responses")) return {404, "{}"};
     // This status makes Codex fall back from WebSocket at once.
     if (message.method() != http::verb::post) return {426, "{}"};

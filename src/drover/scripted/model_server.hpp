@@ -22,6 +22,8 @@ struct ModelServerOptions {
   std::filesystem::path tls_key{};
   /// Sees each model request, on the server's thread.
   std::function<void(const ModelRequest&)> on_request{};
+  /// JSON bodies for other targets, such as a token service's.
+  std::map<std::string, std::string> documents{};
 };
 
 /// Serves the scripted model on a thread of its own, from construction to destruction.

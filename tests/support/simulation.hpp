@@ -1,0 +1,115 @@
+#pragma once
+
+#include <drover/actors/protocol.hpp>
+#include <drover/supervisors/tree.hpp>
+
+#include <caf/scheduler/test_coordinator.hpp>
+#include <support/checks.hpp>
+
+#include <deque>
+
+namespace drover::test {
+
+/// An actor system that runs only when told to, on a virtual clock.
+class VirtualTime {
+ public:
+  VirtualTime();
+
+  /// Runs until nothing is left to do without time passing.
+  void run();
+  void advance(Duration time);
+
+ protected:
+  virtual bool run_jobs() { return false; }
+  ~VirtualTime() = default;
+
+  caf::actor_system_config config_;
+  caf::actor_system system_;
+  caf::scheduler::test_coordinator& scheduler_;
+};
+
+/// An app-server in memory. It answers requests as Codex would; the test writes all else.
+struct FakeCodex {
+  void write(const std::string& bytes);
+
+  /// Writes a notification about the latest turn of `thread`.
+  void notify(const std::string& method, const std::string& members, const std::string& thread = "thread-1");
+  void complete(const std::string& status = "completed", const std::string& thread = "thread-1");
+  void say(const std::string& text, const std::string& thread = "thread-1");
+  void exit(int code, bool closes_output = true);
+
+  std::size_t count(const std::string& method) const;
+
+  /// Answers one line from Drover.
+  void handle(const std::string& line);
+
+  io::ProcessEvents events;
+  std::set<std::string> silent_on;  ///< Methods, `turn/started`, or `eof`, that it does not react to.
+  std::map<std::string, std::string> refusals;  ///< An error's text, by method.
+  Strings requests;
+  Strings responses;
+  std::vector<int> signals;
+  std::map<std::string, int> turns;
+  bool exited = false;
+  bool reading = false;
+  std::string unread;
+};
+
+/// The whole engine on virtual time, with a real journal and fake processes.
+class Simulation : public VirtualTime, launch::Provisioner {
+ public:
+  Simulation();
+  Simulation(const Simulation&) = delete;
+  Simulation& operator=(const Simulation&) = delete;
+  ~Simulation() override;
+
+  /// The reply, once there is one.
+  template <class Command>
+  auto ask(Command command) {
+    using Reply = Result<typename Command::Reply>;
+    auto reply = std::make_shared<std::optional<Reply>>();
+    inside([this, command, reply](Self& self) {
+      self.ask(engine_.commands, command, [reply](Reply given) { *reply = std::move(given); });
+    });
+    return reply;
+  }
+
+  void open(const std::string& session = "s", SessionSettings settings = {});
+  void submit(const std::string& session = "s");
+  void cancel(const std::string& session = "s") { ask(CancelTurn{{session}}); }
+
+  /// Opens a session and starts a turn.
+  FakeCodex& begin(const std::string& session = "s", SessionSettings settings = {});
+
+  /// These read the journal, after running all that can run.
+  Events events(const std::string& session = "s");
+  TurnFinished outcome(const std::string& session = "s") { return only<TurnFinished>(events(session)); }
+  bool finished(const std::string& session = "s") { return !all<TurnFinished>(events(session)).empty(); }
+
+  Scratch scratch;
+  std::vector<std::shared_ptr<FakeCodex>> processes;
+  std::set<std::string> silent_on;  ///< For processes that start from now on.
+  bool reachable = true;
+  bool journal_stalled = false;
+  SessionHandle context;  ///< Of the latest session.
+
+ private:
+  bool run_jobs() override;
+  void inside(const std::function<void(Self&)>& work);
+
+  launch::ThreadPlan plan(const SessionId& session, const codex::Choices& choices) override;
+  io::Command prepare(const launch::HostSpec& /*host*/) override { return {}; }
+  void adopt(const launch::HostSpec& /*host*/) override {}
+  void connection_lost(const codex::Provider& /*provider*/) override {}
+  bool is_reachable(const codex::Provider& /*provider*/, Duration /*deadline*/) override { return reachable; }
+
+  std::deque<io::Job> jobs_;
+  std::deque<io::Job> commits_;
+  io::Journal journal_;
+  io::Store reader_;
+  Services services_;
+  EngineActors engine_;
+  caf::actor client_;
+};
+
+}  // namespace drover::test

@@ -1,0 +1,148 @@
+#include <drover/launch/environment.hpp>
+#include <drover/launch/install.hpp>
+
+#include <support/world.hpp>
+
+namespace drover::test {
+namespace {
+
+fs::path data_dir() { return launch::with_folders({}, io::current_environment()).data_dir; }
+
+}  // namespace
+
+fs::path built(const std::string& program) { return fs::path(DROVER_BINARY_DIR) / program; }
+
+std::string script(const std::string& steps) { return "script: [" + j(steps) + "]"; }
+
+std::string running(const std::string& command) {
+  return "script: [" + JsonWriter().add("run", command).done().text + "]";
+}
+
+Background::Background(const io::Command& command) {
+  const auto update = [this](const auto& change) {
+    const std::lock_guard lock(mutex_);
+    change();
+    changed_.notify_all();
+  };
+  process_ = io::local_launcher(loop_)(
+      command, {[this, update](const std::string& bytes) {
+                  update([&] {
+                    output_ += bytes;
+                    process_->read();
+                  });
+                },
+                [this, update] { update([&] { closed_ = true; }); },
+                [this, update](const io::Exit& exit) { update([&] { exit_ = exit; }); }});
+  process_->read();
+}
+
+std::string Background::wait_for(const std::string& text) {
+  std::unique_lock lock(mutex_);
+  const auto end = [&] { return output_.find('\n', output_.find(text)); };
+  changed_.wait_for(lock, patience, [&] { return closed_ || end() != std::string::npos; });
+  CAPTURE(text, output_);
+  REQUIRE(end() != std::string::npos);
+  return lines_of(output_.substr(0, end())).back();
+}
+
+io::Finished Background::wait() {
+  std::unique_lock lock(mutex_);
+  REQUIRE(changed_.wait_for(lock, patience, [&] { return closed_ && exit_; }));
+  return {*exit_, output_};
+}
+
+World::World(const fs::path& parent) : scratch(parent) {
+  fs::create_directories(workspace);
+  fs::create_directories(scratch / "home");
+  environment = {{"PATH", launch::variable(io::current_environment(), "PATH")},
+                 {"HOME", scratch / "home"},
+                 {"XDG_DATA_HOME", data_dir().parent_path()},
+                 {"OPENAI_API_KEY", made_up_key}};
+  use_codex(version);
+  serve({});
+}
+
+void World::use_codex(const std::string& pinned) {
+  version = pinned;
+  REQUIRE(fs::exists(launch::installed_codex({data_dir(), version})));
+}
+
+void World::use_scripted_codex() { codex = built("drover-scripted-codex"); }
+
+void World::serve(scripted::ModelServerOptions options) {
+  options.on_request = [this](const scripted::ModelRequest& request) {
+    const std::lock_guard lock(mutex_);
+    requests_.push_back(request);
+  };
+  model_.reset();
+  url = model_.emplace(std::move(options)).url();
+}
+
+io::Command World::command(const Strings& arguments) const {
+  Strings all{built("drover"), arguments.at(0), "--set", "codex.version=" + version};
+  if (gives_url) all.insert(all.end(), {"--base-url", url});
+  if (!codex.empty()) all.insert(all.end(), {"--codex", codex});
+  all.insert(all.end(), arguments.begin() + 1, arguments.end());
+  return {all, environment, workspace};
+}
+
+io::Finished World::drover(const Strings& arguments, const std::string& input) const {
+  auto finished = io::run_command(command(arguments), patience, input);
+  UNSCOPED_INFO("drover " << finished.exit.describe());
+  return finished;
+}
+
+Events World::turn(const std::string& prompt, Strings options) const {
+  options.insert(options.begin(), {"run", "--json", "-"});
+  const auto finished = drover(options, prompt);
+  auto events = parse_events(finished.output);
+  INFO(finished.exit.describe());
+  const auto outcome = only<TurnFinished>(events);
+  REQUIRE(finished.exit.code == (outcome.status == TurnStatus::completed ? 0 : 1));
+  return events;
+}
+
+std::string World::answer(const std::string& prompt, const Strings& options) const {
+  const auto outcome = only<TurnFinished>(turn(prompt, options));
+  REQUIRE(to_json(outcome.error).text == "null");
+  return outcome.text;
+}
+
+std::string World::sh(const std::string& line) const {
+  const auto finished = io::run_command({{"sh", "-ec", line}, environment, workspace}, patience);
+  CAPTURE(line, finished.output, finished.exit.errors);
+  REQUIRE(finished.exit.code == 0);
+  return finished.output;
+}
+
+Settings World::settings() const {
+  return {.state_dir = state, .codex = {codex, version}, .session = {.cwd = workspace}, .offline_url = url};
+}
+
+std::vector<scripted::ModelRequest> World::requests() const {
+  const std::lock_guard lock(mutex_);
+  return requests_;
+}
+
+std::string World::last_request() const {
+  const auto all = requests();
+  REQUIRE_FALSE(all.empty());
+  return all.back().body;
+}
+
+Events parse_events(const std::string& output) {
+  Events events;
+  for (auto& line : lines_of(output)) events.push_back(parse_event(std::move(line)));
+  return events;
+}
+
+std::vector<fs::path> files_holding(const fs::path& folder, std::string_view text) {
+  std::vector<fs::path> files;
+  for (const auto& entry : fs::recursive_directory_iterator(folder)) {
+    if (entry.is_symlink() || !entry.is_regular_file()) continue;
+    if (contents(entry).find(text) != std::string::npos) files.push_back(entry);
+  }
+  return files;
+}
+
+}  // namespace drover::test
