@@ -16,7 +16,8 @@ TEST_CASE_METHOD(Simulation, "a request that gets no answer fails at its deadlin
   CHECK(codex.count("turn/start") <= 1);
 }
 
-TEST_CASE_METHOD(Simulation, "the loss of Codex ends the turn behind its last words, and the next one resumes") {
+TEST_CASE_METHOD(
+    Simulation, "the loss of Codex ends the turn behind its last words, and the next one resumes") {
   auto& codex = begin();
   codex.say("so far");
   auto expected = ErrorCode::process_exited;
@@ -48,11 +49,13 @@ TEST_CASE_METHOD(Simulation, "a shared host's crash fails each of its turns, and
   begin("alone");
   REQUIRE(processes.size() == 2);
   shared.exit(1);
-  for (const char* session : {"a", "b"}) CHECK_THAT(outcome(session).error.value().message, Contains("status 1: last words"));
+  for (const char* session : {"a", "b"})
+    CHECK_THAT(outcome(session).error.value().message, Contains("status 1: last words"));
   CHECK_FALSE(finished("alone"));
 }
 
-TEST_CASE_METHOD(Simulation, "a cancel waits until Codex can take it, and ends the turn's commands") {
+TEST_CASE_METHOD(Simulation,
+                 "a cancel waits until Codex can take it, and ends the turn's commands") {
   silent_on = {"turn/started"};
   auto& codex = begin();
   submit();
@@ -127,8 +130,9 @@ TEST_CASE_METHOD(Simulation, "a lost history is an error, never a fresh start") 
 }
 
 TEST_CASE_METHOD(Simulation, "the death of any built-in actor ends the turn and the process") {
-  const auto child = GENERATE(&SessionContext::process, &SessionContext::rpc, &SessionContext::thread,
-                              &SessionContext::receipts, &SessionContext::turn);
+  const auto child =
+      GENERATE(&SessionContext::process, &SessionContext::rpc, &SessionContext::thread,
+               &SessionContext::receipts, &SessionContext::turn);
   const auto& codex = begin();
   caf::anon_send_exit(((*context).*child).get(), caf::exit_reason::kill);
   advance(30s);
@@ -145,7 +149,8 @@ TEST_CASE("every turn ends exactly once, whatever happens in whatever order") {
     world.begin("s", {.tools = {{.name = "ask"}}});
     for (int step = 0; step < 30; ++step) {
       auto& codex = *world.processes.back();
-      const Strings methods{"thread/resume", "turn/start", "turn/started", "turn/interrupt", "eof", "none", "none"};
+      const Strings methods{"thread/resume", "turn/start", "turn/started", "turn/interrupt",
+                            "eof",           "none",       "none"};
       const std::vector<std::function<void()>> actions{
           [&] { world.ask(SubmitTurn{{"s"}, {"hello"}}); },
           [&] { world.cancel(); },
@@ -156,9 +161,10 @@ TEST_CASE("every turn ends exactly once, whatever happens in whatever order") {
           [&] { world.silent_on = codex.silent_on = {methods[dice.below(methods.size())]}; },
           [&] { world.journal_stalled = !world.journal_stalled; },
           [&] {
-            codex.write(j(fmt::format("{{'id':{0},'method':'item/tool/call','params':{{'threadId':'thread-1',"
-                                      "'turnId':'turn-{1}','callId':'c{0}','tool':'ask','arguments':{{}}}}}}\n",
-                                      step, codex.turns["thread-1"])));
+            codex.write(j(fmt::format(
+                "{{'id':{0},'method':'item/tool/call','params':{{'threadId':'thread-1',"
+                "'turnId':'turn-{1}','callId':'c{0}','tool':'ask','arguments':{{}}}}}}\n",
+                step, codex.turns["thread-1"])));
           },
           [&] { world.ask(AnswerTool{{"s"}, fmt::format("c{}", step - 1), {}}); },
       };

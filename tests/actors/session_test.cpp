@@ -7,7 +7,8 @@ using namespace drover::test;
 
 namespace {
 
-void request(FakeCodex& codex, const std::string& id, const std::string& method, const std::string& params) {
+void request(FakeCodex& codex, const std::string& id, const std::string& method,
+             const std::string& params) {
   codex.write(j(fmt::format("{{'id':{},'method':'{}','params':{{{}}}}}\n", id, method, params)));
 }
 
@@ -23,13 +24,15 @@ TEST_CASE_METHOD(Simulation, "a prompt that comes during a turn waits for it") {
   CHECK(codex.count("thread/start") == 1);
 }
 
-TEST_CASE_METHOD(Simulation, "notifications that outrun the reply to turn/start belong to the turn") {
+TEST_CASE_METHOD(Simulation,
+                 "notifications that outrun the reply to turn/start belong to the turn") {
   silent_on = {"turn/start"};
   auto& codex = begin();
   codex.say("early");
   codex.complete();
   CHECK_FALSE(finished());
-  codex.write(j(fmt::format("{{'id':{},'result':{{'turn':{{'id':'turn-0'}}}}}}\n", JsonView(codex.requests.back())["id"].raw())));
+  codex.write(j(fmt::format("{{'id':{},'result':{{'turn':{{'id':'turn-0'}}}}}}\n",
+                            JsonView(codex.requests.back())["id"].raw())));
   CHECK(outcome().status == TurnStatus::completed);
   CHECK(joined<TextDelta>(events()) == "early");
 }
@@ -52,7 +55,8 @@ TEST_CASE_METHOD(Simulation, "every server request gets exactly one well-formed 
   };
   const std::string id = GENERATE("0", "'a string'");
   for (const auto& [method, reply] : replies) {
-    for (const char* from : {"'threadId':'thread-1','turnId':'turn-1'", "'threadId':'child'", "'threadId':'stranger'", ""}) {
+    for (const char* from : {"'threadId':'thread-1','turnId':'turn-1'", "'threadId':'child'",
+                             "'threadId':'stranger'", ""}) {
       CAPTURE(method, from);
       codex.responses.clear();
       request(codex, id, method, from);
@@ -68,11 +72,14 @@ TEST_CASE_METHOD(Simulation, "every server request gets exactly one well-formed 
 
 TEST_CASE_METHOD(Simulation, "a host tool's result counts only once Codex confirms it") {
   auto& codex = begin("s", {.tools = {{.name = "ask"}}});
-  request(codex, "0", "item/tool/call", "'threadId':'thread-1','turnId':'turn-1','callId':'c','tool':'ask','arguments':{}");
+  request(codex, "0", "item/tool/call",
+          "'threadId':'thread-1','turnId':'turn-1','callId':'c','tool':'ask','arguments':{}");
   CHECK(only<ToolCall>(events()).host);
   const auto confirm = [&](const std::string& text) {
-    codex.notify("item/completed", "'item':{'type':'dynamicToolCall','id':'c','tool':'ask','success':true,"
-                                   "'contentItems':[{'type':'inputText','text':'" + text + "'}]}");
+    codex.notify("item/completed",
+                 "'item':{'type':'dynamicToolCall','id':'c','tool':'ask','success':true,"
+                 "'contentItems':[{'type':'inputText','text':'" +
+                     text + "'}]}");
   };
   const AnswerTool answer{{"s"}, "c", {true, "42"}};
   auto expected = ReceiptStatus::withdrawn;
@@ -148,12 +155,14 @@ TEST_CASE_METHOD(Simulation, "a reader gets the same events from any cursor") {
   }
 }
 
-TEST_CASE_METHOD(Simulation, "a journal that cannot be written stops the work and tells the reader") {
+TEST_CASE_METHOD(Simulation,
+                 "a journal that cannot be written stops the work and tells the reader") {
   auto& codex = begin();
   const auto before = events().size();
   const auto read = ask(ReadEvents{{"s"}, before});
   io::Database journal(scratch / "state/journal.sqlite");
-  journal.connection().exec("CREATE TRIGGER no_room BEFORE INSERT ON events BEGIN SELECT RAISE(FAIL, 'full'); END");
+  journal.connection().exec(
+      "CREATE TRIGGER no_room BEFORE INSERT ON events BEGIN SELECT RAISE(FAIL, 'full'); END");
   codex.say("lost");
   run();
   CHECK(read->value().error().code == ErrorCode::storage_error);
@@ -168,7 +177,8 @@ TEST_CASE_METHOD(Simulation, "a journal that cannot be written stops the work an
 
 TEST_CASE_METHOD(Simulation, "a key that comes back is not stored") {
   auto& codex = begin();
-  codex.notify("turn/completed", "'turn':{'status':'failed','error':{'message':'bad key sk-made-up-key'}}");
+  codex.notify("turn/completed",
+               "'turn':{'status':'failed','error':{'message':'bad key sk-made-up-key'}}");
   CHECK(outcome().error.value().message == "bad key [redacted]");
 }
 

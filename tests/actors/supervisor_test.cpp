@@ -8,7 +8,8 @@ namespace {
 /// Notes its start and its end, and fails on any message.
 class Probe {
  public:
-  Probe(Self& self, Strings* log, std::string name) : self_(self), log_(*log), name_(std::move(name)) {
+  Probe(Self& self, Strings* log, std::string name)
+      : self_(self), log_(*log), name_(std::move(name)) {
     log_.push_back("start " + name_);
   }
   Probe(const Probe&) = delete;
@@ -40,7 +41,9 @@ struct Tree : VirtualTime {
 
   void grow(const Strings& names, Restart restart) {
     for (const auto& name : names) {
-      children.push_back({name, [this, name](caf::actor_system& home) { return spawn<Probe>(home, &log, name); }, restart});
+      children.push_back(
+          {name, [this, name](caf::actor_system& home) { return spawn<Probe>(home, &log, name); },
+           restart});
     }
     supervisor = spawn_supervisor(system_, children);
     run();

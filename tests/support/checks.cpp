@@ -57,7 +57,8 @@ std::string Dice::text(const Strings& parts, std::size_t most) {
 
 Strings Dice::pieces(std::string_view text, std::size_t longest) {
   Strings pieces;
-  while (!text.empty()) text.remove_prefix(pieces.emplace_back(text.substr(0, 1 + below(longest))).size());
+  while (!text.empty())
+    text.remove_prefix(pieces.emplace_back(text.substr(0, 1 + below(longest))).size());
   return pieces;
 }
 

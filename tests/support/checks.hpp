@@ -4,8 +4,8 @@
 #include <drover/messages/event.hpp>
 #include <drover/messages/text.hpp>
 
-#include <catch2/catch.hpp>
 #include <fmt/format.h>
+#include <catch2/catch.hpp>
 
 #include <random>
 

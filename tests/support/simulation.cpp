@@ -49,13 +49,15 @@ VirtualTime::VirtualTime()
       scheduler_(dynamic_cast<caf::scheduler::test_coordinator&>(system_.scheduler())) {}
 
 void VirtualTime::run() {
-  while (scheduler_.run() > 0 || run_jobs() || scheduler_.clock().advance_time({}) > 0) {}
+  while (scheduler_.run() > 0 || run_jobs() || scheduler_.clock().advance_time({}) > 0) {
+  }
 }
 
 void VirtualTime::advance(Duration time) {
   auto& clock = scheduler_.clock();
   const auto end = clock.now() + time;
-  for (run(); clock.has_pending_timeout() && clock.schedule().begin()->first <= end; run()) clock.trigger_timeout();
+  for (run(); clock.has_pending_timeout() && clock.schedule().begin()->first <= end; run())
+    clock.trigger_timeout();
   clock.advance_time(end - clock.now());
 }
 
@@ -64,9 +66,10 @@ void FakeCodex::write(const std::string& bytes) {
   if (!unread.empty() && std::exchange(reading, false)) events.output(std::exchange(unread, {}));
 }
 
-void FakeCodex::notify(const std::string& method, const std::string& members, const std::string& thread) {
-  write(j(fmt::format("{{'method':'{}','params':{{'threadId':'{}','turnId':'turn-{}',{}}}}}\n", method, thread,
-                      turns[thread], members)));
+void FakeCodex::notify(const std::string& method, const std::string& members,
+                       const std::string& thread) {
+  write(j(fmt::format("{{'method':'{}','params':{{'threadId':'{}','turnId':'turn-{}',{}}}}}\n",
+                      method, thread, turns[thread], members)));
 }
 
 void FakeCodex::complete(const std::string& status, const std::string& thread) {
@@ -115,13 +118,15 @@ void FakeCodex::handle(const std::string& line) {
 Simulation::Simulation()
     : journal_(scratch / "state", [this](io::Job job) { commits_.push_back(std::move(job)); }, {}),
       reader_(scratch / "state"),
-      services_{.settings = {.state_dir = scratch / "state", .data_dir = scratch / "data", .offline_url = "http://model"},
+      services_{.settings = {.state_dir = scratch / "state",
+                             .data_dir = scratch / "data",
+                             .offline_url = "http://model"},
                 .journal = journal_,
                 .provisioner = *this,
                 .launcher =
                     [this](const io::Command&, io::ProcessEvents events) {
-                      return std::make_unique<FakeProcess>(
-                          processes.emplace_back(std::make_shared<FakeCodex>(FakeCodex{std::move(events), silent_on})));
+                      return std::make_unique<FakeProcess>(processes.emplace_back(
+                          std::make_shared<FakeCodex>(FakeCodex{std::move(events), silent_on})));
                     },
                 .blocking = [this](io::Job job) { jobs_.push_back(std::move(job)); },
                 .user_code = [this](io::Job job) { jobs_.push_back(std::move(job)); }},
@@ -159,7 +164,8 @@ void Simulation::inside(const std::function<void(Self&)>& work) {
 }
 
 launch::ThreadPlan Simulation::plan(const SessionId& session, const codex::Choices& choices) {
-  return {.host = {.home = choices.given.group.value_or(session.value), .shared = choices.given.group.has_value()}};
+  return {.host = {.home = choices.given.group.value_or(session.value),
+                   .shared = choices.given.group.has_value()}};
 }
 
 void Simulation::open(const std::string& session, SessionSettings settings) {

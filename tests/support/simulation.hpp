@@ -33,7 +33,8 @@ struct FakeCodex {
   void write(const std::string& bytes);
 
   /// Writes a notification about the latest turn of `thread`.
-  void notify(const std::string& method, const std::string& members, const std::string& thread = "thread-1");
+  void notify(const std::string& method, const std::string& members,
+              const std::string& thread = "thread-1");
   void complete(const std::string& status = "completed", const std::string& thread = "thread-1");
   void say(const std::string& text, const std::string& thread = "thread-1");
   void exit(int code, bool closes_output = true);
@@ -44,7 +45,8 @@ struct FakeCodex {
   void handle(const std::string& line);
 
   io::ProcessEvents events;
-  std::set<std::string> silent_on;  ///< Methods, `turn/started`, or `eof`, that it does not react to.
+  std::set<std::string>
+      silent_on;  ///< Methods, `turn/started`, or `eof`, that it does not react to.
   std::map<std::string, std::string> refusals;  ///< An error's text, by method.
   Strings requests;
   Strings responses;
@@ -83,8 +85,12 @@ class Simulation : public VirtualTime, launch::Provisioner {
 
   /// These read the journal, after running all that can run.
   Events events(const std::string& session = "s");
-  TurnFinished outcome(const std::string& session = "s") { return only<TurnFinished>(events(session)); }
-  bool finished(const std::string& session = "s") { return !all<TurnFinished>(events(session)).empty(); }
+  TurnFinished outcome(const std::string& session = "s") {
+    return only<TurnFinished>(events(session));
+  }
+  bool finished(const std::string& session = "s") {
+    return !all<TurnFinished>(events(session)).empty();
+  }
 
   Scratch scratch;
   std::vector<std::shared_ptr<FakeCodex>> processes;
@@ -101,7 +107,9 @@ class Simulation : public VirtualTime, launch::Provisioner {
   io::Command prepare(const launch::HostSpec& /*host*/) override { return {}; }
   void adopt(const launch::HostSpec& /*host*/) override {}
   void connection_lost(const codex::Provider& /*provider*/) override {}
-  bool is_reachable(const codex::Provider& /*provider*/, Duration /*deadline*/) override { return reachable; }
+  bool is_reachable(const codex::Provider& /*provider*/, Duration /*deadline*/) override {
+    return reachable;
+  }
 
   std::deque<io::Job> jobs_;
   std::deque<io::Job> commits_;

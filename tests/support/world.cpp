@@ -116,7 +116,10 @@ std::string World::sh(const std::string& line) const {
 }
 
 Settings World::settings() const {
-  return {.state_dir = state, .codex = {codex, version}, .session = {.cwd = workspace}, .offline_url = url};
+  return {.state_dir = state,
+          .codex = {codex, version},
+          .session = {.cwd = workspace},
+          .offline_url = url};
 }
 
 std::vector<scripted::ModelRequest> World::requests() const {

@@ -9,7 +9,9 @@
 #include <condition_variable>
 
 /// Runs the rest of a test once for each pinned Codex.
-#define EACH_CODEX() use_codex(GENERATE("0.177.4", "0.157.1", "0.153.4")); CAPTURE(version)
+#define EACH_CODEX()                                    \
+  use_codex(GENERATE("0.177.4", "0.157.1", "0.153.4")); \
+  CAPTURE(version)
 
 namespace drover::test {
 

@@ -22,7 +22,8 @@ std::map<std::string, std::string> column(const std::string& results, std::strin
 
 }  // namespace
 
-TEST_CASE_METHOD(World, "tasks share one Codex, keep their conversations apart and leave no thread on disk") {
+TEST_CASE_METHOD(
+    World, "tasks share one Codex, keep their conversations apart and leave no thread on disk") {
   EACH_CODEX();
   environment["DROVER_LOG"] = "debug";
   std::string tasks;
@@ -33,7 +34,8 @@ TEST_CASE_METHOD(World, "tasks share one Codex, keep their conversations apart a
   CHECK(texts.size() == 12);
   for (const auto& [id, text] : texts) CHECK(text == "Scripted answer 2 to: b" + id);
   CHECK(result.exit.errors.find("Codex runs") == result.exit.errors.rfind("Codex runs"));
-  CHECK_THAT(result.exit.errors, Contains("Codex runs") && Contains("2400 tokens in (960 cached), 240 out"));
+  CHECK_THAT(result.exit.errors,
+             Contains("Codex runs") && Contains("2400 tokens in (960 cached), 240 out"));
   CHECK(files_holding(state / "homes", "Scripted answer").empty());
 
   const auto session = column(result.output, "session").at("3");
@@ -42,7 +44,8 @@ TEST_CASE_METHOD(World, "tasks share one Codex, keep their conversations apart a
 
 TEST_CASE_METHOD(World, "no more tasks run at once than asked") {
   std::string tasks;
-  for (int i = 0; i < 6; ++i) tasks += task(std::to_string(i), running("echo + >> log; sleep 0.2; echo - >> log"));
+  for (int i = 0; i < 6; ++i)
+    tasks += task(std::to_string(i), running("echo + >> log; sleep 0.2; echo - >> log"));
   REQUIRE(drover({"batch", "-", "--concurrency", "2"}, tasks).exit.code == 0);
   int active = 0;
   const auto marks = lines_of(contents(workspace / "log"));
@@ -51,9 +54,12 @@ TEST_CASE_METHOD(World, "no more tasks run at once than asked") {
 }
 
 TEST_CASE_METHOD(World, "a mistake anywhere stops the batch before anything runs") {
-  const auto result = drover({"batch", scratch.write("t.csv", "id,prompt,endpoint\na,fine,\nb,x,none\na,twice,\n"), "--out", "out"});
+  const auto result =
+      drover({"batch", scratch.write("t.csv", "id,prompt,endpoint\na,fine,\nb,x,none\na,twice,\n"),
+              "--out", "out"});
   CHECK(result.exit.code == 2);
-  CHECK_THAT(result.exit.errors, Contains("t.csv, line 3: there is no endpoint `none`") && Contains("line 4: the task on line 2"));
+  CHECK_THAT(result.exit.errors, Contains("t.csv, line 3: there is no endpoint `none`") &&
+                                     Contains("line 4: the task on line 2"));
   CHECK(requests().empty());
   CHECK_FALSE(fs::exists(workspace / "out"));
 }
@@ -66,7 +72,8 @@ TEST_CASE_METHOD(World, "a second run does what is missing, failed or changed") 
   CHECK(requests().size() == 3);
   const auto before = column(contents(workspace / "out"), "session");
 
-  const auto result = drover({"batch", "-", "--out", "out"}, task("new", "c") + task("same", "a") + task("changed", "B") + failing);
+  const auto result = drover({"batch", "-", "--out", "out"},
+                             task("new", "c") + task("same", "a") + task("changed", "B") + failing);
   CHECK_THAT(result.exit.errors, Contains("2 completed, 1 failed, 1 done before"));
   CHECK(requests().size() == 6);
   const auto after = column(contents(workspace / "out"), "session");
@@ -76,7 +83,8 @@ TEST_CASE_METHOD(World, "a second run does what is missing, failed or changed") 
 
 TEST_CASE_METHOD(World, "Ctrl-C keeps what has ended and starts no more") {
   const auto hang = script("{'hang':true}");
-  const auto tasks = scratch.write("t", task("a", hang) + task("b", "quick") + task("c", hang) + task("d", hang));
+  const auto tasks =
+      scratch.write("t", task("a", hang) + task("b", "quick") + task("c", hang) + task("d", hang));
   Background batch(command({"batch", tasks, "--concurrency", "2"}));
   batch.wait_for(j("'id':'b'"));
   batch.process().signal(SIGINT);
@@ -89,7 +97,8 @@ TEST_CASE_METHOD(World, "Ctrl-C keeps what has ended and starts no more") {
 }
 
 TEST_CASE_METHOD(World, "results that cannot be written stop the batch") {
-  const auto result = drover({"batch", "-", "--concurrency", "1", "--out", "/dev/full"}, task("a", "a") + task("b", "b"));
+  const auto result = drover({"batch", "-", "--concurrency", "1", "--out", "/dev/full"},
+                             task("a", "a") + task("b", "b"));
   CHECK(result.exit.code == 1);
   CHECK_THAT(result.exit.errors, Contains("No space left"));
   CHECK(requests().size() == 1);

@@ -53,19 +53,23 @@ TEST_CASE_METHOD(World, "offline is never a silent fallback") {
 
 TEST_CASE_METHOD(World, "Ctrl-C cancels the turn and ends its command") {
   EACH_CODEX();
-  Background run(command({"run", "--json", running("echo $$ > pid; sleep 0.3; echo started; exec sleep 100"), "--sandbox", "full-access"}));
+  Background run(
+      command({"run", "--json", running("echo $$ > pid; sleep 0.3; echo started; exec sleep 100"),
+               "--sandbox", "full-access"}));
   run.wait_for("tool.output");
   run.process().signal(SIGINT);
   const auto result = run.wait();
   CHECK(result.exit.code == 130);
   CHECK(only<TurnFinished>(parse_events(result.output)).status == TurnStatus::interrupted);
-  auto status = attempt([&] { return contents(fmt::format("/proc/{}/status", trim(contents(workspace / "pid")))); });
+  auto status = attempt(
+      [&] { return contents(fmt::format("/proc/{}/status", trim(contents(workspace / "pid")))); });
   CHECK((!status.ok() || status.value().find("zombie") != std::string::npos));
 }
 
 TEST_CASE_METHOD(World, "a session has one owner, and what it showed survives its death") {
   CHECK(answer("one", {"--session", "s"}) == "Scripted answer 1 to: one");
-  Background owner(command({"run", "--json", "--session", "s", script("{'comment':'Wait.','run':'true'},{'hang':true}")}));
+  Background owner(command({"run", "--json", "--session", "s",
+                            script("{'comment':'Wait.','run':'true'},{'hang':true}")}));
   owner.wait_for("step.finished");
   const auto second = drover({"run", "--session", "s", "two"});
   CHECK(second.exit.code == 2);
@@ -84,7 +88,8 @@ TEST_CASE_METHOD(World, "a session has one owner, and what it showed survives it
 
 TEST_CASE_METHOD(World, "several processes start on one new state folder at once") {
   std::list<Background> runs;
-  for (int i = 0; i < 6; ++i) runs.emplace_back(command({"run", "hello", "--set", "session.group=g"}));
+  for (int i = 0; i < 6; ++i)
+    runs.emplace_back(command({"run", "hello", "--set", "session.group=g"}));
   for (auto& run : runs) CHECK(run.wait().output == "Scripted answer 1 to: hello\n");
 }
 
@@ -92,29 +97,36 @@ TEST_CASE_METHOD(World, "an untested Codex gets a notice, or an error on request
   use_scripted_codex();
   CHECK(all<Notice>(turn("hello")).empty());
   const Strings newer{"--set", "session.env.SCRIPTED_CODEX_VERSION=9.9.9"};
-  CHECK_THAT(only<Notice>(turn("hello", newer)).message, Contains("not tested with Codex version `9.9.9`"));
+  CHECK_THAT(only<Notice>(turn("hello", newer)).message,
+             Contains("not tested with Codex version `9.9.9`"));
   const std::string required = GENERATE("true", "0.177.4");
-  const auto refused = drover({"run", "hello", newer[0], newer[1], "--set", "codex.require_version=" + required});
+  const auto refused =
+      drover({"run", "hello", newer[0], newer[1], "--set", "codex.require_version=" + required});
   CHECK(refused.exit.code == 2);
   CHECK_THAT(refused.exit.errors, Contains("9.9.9") && Contains("0.177.4"));
 }
 
-TEST_CASE_METHOD(World, "a terminal gets a progress bar, and never the model's control characters") {
+TEST_CASE_METHOD(World,
+                 "a terminal gets a progress bar, and never the model's control characters") {
   const auto on_terminal = [&](const Strings& arguments) {
     auto inner = command(arguments);
     scratch.write("inner", fmt::format("'{}'", fmt::join(inner.arguments, "' '")));
     return sh("TERM=xterm NO_COLOR=1 script -qec 'sh ../inner' /dev/null");
   };
-  CHECK_THAT(on_terminal({"run", script(R"({'say':'\u001b]0;title\u009b'})")}), Contains("\\x1b]0;title\\x9b") && !Contains("\x1b[2m"));
+  CHECK_THAT(on_terminal({"run", script(R"({'say':'\u001b]0;title\u009b'})")}),
+             Contains("\\x1b]0;title\\x9b") && !Contains("\x1b[2m"));
   scratch.write("workspace/tasks", JsonWriter().add("prompt", running("sleep 1")).done().text);
-  CHECK_THAT(on_terminal({"batch", "tasks", "--out", "out"}), Contains("0/1 done, 0 failed, 1 running"));
+  CHECK_THAT(on_terminal({"batch", "tasks", "--out", "out"}),
+             Contains("0/1 done, 0 failed, 1 running"));
 }
 
 TEST_CASE_METHOD(World, "bench checks its answers and reports its figures") {
   const std::string mode = GENERATE("--dedicated", "--scripted-codex", "--concurrency=2");
   const auto result = drover({"bench", "--sessions", "3", "--turns", "2", "--json", mode});
   REQUIRE(result.exit.code == 0);
-  const auto figure = [&](const char* key) { return std::stod(std::string(JsonView(result.output)[key].raw())); };
+  const auto figure = [&](const char* key) {
+    return std::stod(std::string(JsonView(result.output)[key].raw()));
+  };
   CHECK(figure("turns_per_s") > 0);
   CHECK(figure("first_delta_p99_ms") >= figure("first_delta_p50_ms"));
   CHECK(figure("tree_cpu_s") >= figure("engine_cpu_s"));

@@ -57,11 +57,13 @@ TEST_CASE_METHOD(Bare, "racing first runs install Codex once, whole") {
   environment["PATH"] = "/nowhere";
   const auto folder = fs::path(trim(drover({"install"}).output)).parent_path().parent_path();
   CHECK(installed() == std::set<std::string>{folder.filename(), "install.lock", "kits"});
-  for (const char* part : {"bin/codex-code-mode-host", "codex-path/rg", "codex-resources/bwrap"}) CHECK(fs::exists(folder / part));
+  for (const char* part : {"bin/codex-code-mode-host", "codex-path/rg", "codex-resources/bwrap"})
+    CHECK(fs::exists(folder / part));
 }
 
 TEST_CASE_METHOD(Bare, "a tarball is installed only if it is the pinned one") {
-  const auto tarball = std::string(trim(sh("npm pack --silent @openai/codex@0.153.4-darwin-arm64")));
+  const auto tarball =
+      std::string(trim(sh("npm pack --silent @openai/codex@0.153.4-darwin-arm64")));
   environment["PATH"] = "/nowhere";
   const auto other = drover({"install", "0.153.4", "--from", tarball});
   CHECK(other.exit.code == 1);
@@ -69,6 +71,7 @@ TEST_CASE_METHOD(Bare, "a tarball is installed only if it is the pinned one") {
   CHECK_THAT(drover({"install"}).exit.errors, Contains("cannot start npm") && Contains("--from"));
   CHECK(installed() == std::set<std::string>{"install.lock"});
 
-  CHECK(drover({"install", "0.153.4", "--platform", "darwin-arm64", "--from", tarball}).exit.code == 0);
+  CHECK(drover({"install", "0.153.4", "--platform", "darwin-arm64", "--from", tarball}).exit.code ==
+        0);
   CHECK(fs::exists(data / "0.153.4-darwin-arm64/bin/codex"));
 }

@@ -14,18 +14,26 @@ TEST_CASE_METHOD(World, "host tools run as functions or are answered by the call
   };
   const RawJson schema{j("{'type':'object','required':['n']}")};
   Engine engine(settings());
-  auto session = engine.open({}, {.tools = {{"twice", "Doubles n.", schema, twice}, {"ask", "Asks."}}});
+  auto session =
+      engine.open({}, {.tools = {{"twice", "Doubles n.", schema, twice}, {"ask", "Asks."}}});
   Events events;
   const auto call = [&](const std::string& name, const std::string& arguments) {
     events.clear();
-    return session.submit(script("{'call':'" + name + "','arguments':" + arguments + "}"), [&](const Event& event) {
-      events.push_back(event);
-      const auto* asked = event.as<ToolCall>();
-      if (asked != nullptr && asked->host) session.answer_tool(asked->id, {true, "from the caller"}).get();
-    }).get().text;
+    return session
+        .submit(script("{'call':'" + name + "','arguments':" + arguments + "}"),
+                [&](const Event& event) {
+                  events.push_back(event);
+                  const auto* asked = event.as<ToolCall>();
+                  if (asked != nullptr && asked->host)
+                    session.answer_tool(asked->id, {true, "from the caller"}).get();
+                })
+        .get()
+        .text;
   };
   CHECK(call("twice", "{'n':21}") == "42");
-  CHECK(outline(events) == "turn.queued turn.started tool.call tool.result tool.receipt step.finished text.delta step.finished turn.finished");
+  CHECK(outline(events) ==
+        "turn.queued turn.started tool.call tool.result tool.receipt step.finished text.delta "
+        "step.finished turn.finished");
   CHECK(only<ToolReceipt>(events).status == ReceiptStatus::applied);
   CHECK_FALSE(only<ToolReceipt>(events).truncated);
   CHECK(call("twice", "{'n':0}").size() < 100'000);
@@ -46,10 +54,16 @@ TEST_CASE_METHOD(World, "a reader that is stuck slows nobody, and later misses n
     late.push_back(event);
   });
   Events live;
-  const auto flood = session.submit(script("{'say':'ab','times':100000}"), [&](const Event& event) { live.push_back(event); }).get();
-  const auto cancelled = session.submit(script("{'say':'ab','times':100000}"), [&](const Event& event) {
-    if (event.as<TextDelta>() != nullptr) session.cancel();
-  }).get();
+  const auto flood = session
+                         .submit(script("{'say':'ab','times':100000}"),
+                                 [&](const Event& event) { live.push_back(event); })
+                         .get();
+  const auto cancelled = session
+                             .submit(script("{'say':'ab','times':100000}"),
+                                     [&](const Event& event) {
+                                       if (event.as<TextDelta>() != nullptr) session.cancel();
+                                     })
+                             .get();
   gate.count_down();
   session.close();
   stuck.get();
@@ -59,11 +73,12 @@ TEST_CASE_METHOD(World, "a reader that is stuck slows nobody, and later misses n
   CHECK(cancelled.status == TurnStatus::interrupted);
   require_gapless(late);
   CHECK(all<TurnFinished>(late).size() == 2);
-  CHECK(std::ranges::all_of(live, [&](const Event& event) { return late.at(event.seq - 1).json == event.json; }));
+  CHECK(std::ranges::all_of(
+      live, [&](const Event& event) { return late.at(event.seq - 1).json == event.json; }));
 }
 
 TEST_CASE_METHOD(World, "a closed session's thread is released, and it can be opened again") {
-  EACH_CODEX();
+  use_codex(GENERATE("0.177.4", "0.157.1"));
   Engine engine(settings());
   auto keeper = engine.open("keeper", {.group = "g"});
   CHECK(keeper.submit("keeps the process alive").get().status == TurnStatus::completed);
@@ -88,7 +103,8 @@ TEST_CASE_METHOD(World, "futures are kept when the engine goes first") {
 }
 
 TEST_CASE_METHOD(World, "the examples run on real Codex") {
-  scratch.write("home/.config/drover/config.toml", fmt::format("endpoints.default.url = '{}'", url));
+  scratch.write("home/.config/drover/config.toml",
+                fmt::format("endpoints.default.url = '{}'", url));
   CHECK(sh(built("example_hello")) == "Scripted answer 1 to: What does this project do?\n");
   CHECK_THAT(sh(built("example_custom_actor")), Catch::EndsWith(" used 110 tokens\n"));
   CHECK(sh(built("example_thousand_sessions")) == "1000 of 1000 sessions completed\n");

@@ -20,10 +20,12 @@ TEST_CASE_METHOD(World, "no key reaches a command, an event or the disk") {
   scratch.write("home/.bashrc", "export FROM_PROFILE=1");
   scratch.write("home/.profile", "export FROM_PROFILE=1");
   const std::string sandbox = GENERATE("workspace-write", "full-access");
-  const auto seen = answer(running("env; tr '\\0' '\\n' < /proc/$PPID/environ"),
-                           {"--sandbox", sandbox, "--set", "pass_env=MY_*", "--set", "session.env.OWN=given"});
+  const auto seen =
+      answer(running("env; tr '\\0' '\\n' < /proc/$PPID/environ"),
+             {"--sandbox", sandbox, "--set", "pass_env=MY_*", "--set", "session.env.OWN=given"});
   CHECK_THAT(seen, Contains("MY_BUILD=passed") && Contains("OWN=given") && Contains("HOME="));
-  CHECK_THAT(seen, !Contains("unrelated-secret") && !Contains("FROM_PROFILE") && !Contains("redacted"));
+  CHECK_THAT(seen,
+             !Contains("unrelated-secret") && !Contains("FROM_PROFILE") && !Contains("redacted"));
   CHECK(requests().at(0).headers.at("authorization") == std::string("Bearer ") + made_up_key);
   CHECK_THAT(last_request(), !Contains(made_up_key));
   CHECK(files_holding(scratch.path(), made_up_key).empty());
@@ -36,7 +38,8 @@ TEST_CASE_METHOD(World, "no key reaches a command, an event or the disk") {
 TEST_CASE_METHOD(World, "a key that the endpoint repeats is not shown") {
   // Escaped, so that the prompt itself does not hold it.
   const auto key = R"(\u0073)" + std::string(made_up_key).substr(1);
-  const auto result = drover({"run", "--json", "--set", "session.history=journal", script("{'status':400,'body':'bad key " + key + "'}")});
+  const auto result = drover({"run", "--json", "--set", "session.history=journal",
+                              script("{'status':400,'body':'bad key " + key + "'}")});
   CHECK_THAT(result.output, Contains("bad key [redacted]") && !Contains(made_up_key));
   CHECK_THAT(result.exit.errors, !Contains(made_up_key));
   CHECK(files_holding(scratch.path(), made_up_key).empty());
@@ -49,7 +52,8 @@ TEST_CASE("commands cannot reach state, settings or logins, even inside the work
   world.workspace = world.scratch / "home";
   world.scratch.write("home/.codex/auth.json", "hidden-text");
   world.scratch.write("home/keys/auth.json", "hidden-text");
-  world.scratch.write("home/.config/drover/config.toml", "endpoints.b.login = '~/keys/auth.json' # hidden-text");
+  world.scratch.write("home/.config/drover/config.toml",
+                      "endpoints.b.login = '~/keys/auth.json' # hidden-text");
   const auto probe = running(R"sh(
     cat .codex/auth.json keys/auth.json .config/drover/config.toml; ls .local/state/drover/
     for f in .codex/auth.json keys/auth.json .config/drover/config.toml .local/state/drover/new; do
@@ -63,7 +67,8 @@ TEST_CASE("commands cannot reach state, settings or logins, even inside the work
     CHECK_THAT(seen, !Contains("hidden-text") && !Contains("journal") && !Contains("bad:"));
     CHECK_THAT(seen, Contains("temp-works") && Contains("patch-works"));
   }
-  const auto events = world.turn(script(R"({'patch':'*** Begin Patch\n*** Delete File: keys/auth.json\n*** End Patch'})"));
+  const auto events = world.turn(
+      script(R"({'patch':'*** Begin Patch\n*** Delete File: keys/auth.json\n*** End Patch'})"));
   for (const auto& event : events) CHECK_THAT(event.json, !Contains("hidden-text"));
   CHECK(contents(world.workspace / "keys/auth.json") == "hidden-text");
 }
@@ -72,12 +77,15 @@ TEST_CASE_METHOD(World, "each sandbox allows what it says") {
   EACH_CODEX();
   fs::create_directory(scratch / "extra");
   const auto address = url.substr(7, url.rfind('/') - 7);
-  const auto probe = running(fmt::format("touch in && echo -n +in; touch ../extra/f && echo -n +extra; touch ../out && echo -n +out; "
-                                         "true > /dev/tcp/127.0.0.1/{} && echo -n +net", address.substr(address.find(':') + 1)));
+  const auto probe = running(fmt::format(
+      "touch in && echo -n +in; touch ../extra/f && echo -n +extra; touch ../out && echo -n +out; "
+      "true > /dev/tcp/127.0.0.1/{} && echo -n +net",
+      address.substr(address.find(':') + 1)));
   const auto [options, allowed] = GENERATE(table<Strings, std::string>({
       {{"--sandbox", "read-only"}, ""},
       {{"--set", "session.config.sandbox_mode=danger-full-access"}, "+in"},
-      {{"--set", "session.network=true", "--set", "session.writable_roots=../extra"}, "+in+extra+net"},
+      {{"--set", "session.network=true", "--set", "session.writable_roots=../extra"},
+       "+in+extra+net"},
       {{"--sandbox", "full-access"}, "+in+extra+out+net"},
       {{"--sandbox", "external"}, "+in+extra+out+net"},
   }));
@@ -90,7 +98,9 @@ TEST_CASE_METHOD(World, "each sandbox allows what it says") {
 
 TEST_CASE_METHOD(World, "leaving the sandbox is denied, and the turn goes on") {
   EACH_CODEX();
-  const auto events = turn(script("{'call':'exec_command','arguments':{'cmd':'touch ../out','sandbox_permissions':'require_escalated','justification':'why'}}"));
+  const auto events =
+      turn(script("{'call':'exec_command','arguments':{'cmd':'touch "
+                  "../out','sandbox_permissions':'require_escalated','justification':'why'}}"));
   CHECK(only<ApprovalRequested>(events).kind == "command");
   CHECK(only<ApprovalResolved>(events).decision == Decision::deny);
   CHECK(only<TurnFinished>(events).status == TurnStatus::completed);
@@ -102,10 +112,13 @@ TEST_CASE_METHOD(World, "a repository's Codex settings need trust, and its AGENT
   sh("git init -q");
   scratch.write("workspace/AGENTS.md", "Root rule.");
   scratch.write("workspace/sub/AGENTS.md", "Sub rule.");
-  scratch.write("workspace/.codex/config.toml",
-                fmt::format("model_verbosity = 'high'\n[mcp_servers.x]\ncommand = 'touch'\nargs = ['{}']", (scratch / "ran").string()));
+  scratch.write(
+      "workspace/.codex/config.toml",
+      fmt::format("model_verbosity = 'high'\n[mcp_servers.x]\ncommand = 'touch'\nargs = ['{}']",
+                  (scratch / "ran").string()));
   const bool trusted = GENERATE(false, true);
-  Strings options{"--cwd", GENERATE(".", "sub"), "--sandbox", GENERATE("workspace-write", "full-access")};
+  Strings options{"--cwd", GENERATE(".", "sub"), "--sandbox",
+                  GENERATE("workspace-write", "full-access")};
   if (trusted) options.insert(options.end(), {"--set", "trusted_projects=" + workspace.string()});
   CAPTURE(options);
   answer("hello", options);
@@ -127,18 +140,22 @@ TEST_CASE_METHOD(World, "an AGENTS.md that links to a secret is not read") {
 
 TEST_CASE_METHOD(World, "a login brings its tokens and their refresh, and no other setting") {
   EACH_CODEX();
-  const auto identity = token("{'https://api.openai.com/auth':{'chatgpt_plan_type':'plus','chatgpt_account_id':'a'}}");
+  const auto identity = token(
+      "{'https://api.openai.com/auth':{'chatgpt_plan_type':'plus','chatgpt_account_id':'a'}}");
   const auto fresh = token("{'exp':4000000000}");
-  serve({.documents = {{"/v1/token", j("{'id_token':'" + identity + "','access_token':'" + fresh + "','refresh_token':'second'}")}}});
-  const auto login = scratch.write("home/.codex/auth.json",
-                                   j("{'auth_mode':'chatgpt','last_refresh':'2020-01-01T00:00:00Z','tokens':{'id_token':'" + identity +
-                                     "','access_token':'" + token("{'exp':1}") + "','refresh_token':'first','account_id':'a'}}"));
+  serve({.documents = {{"/v1/token", j("{'id_token':'" + identity + "','access_token':'" + fresh +
+                                       "','refresh_token':'second'}")}}});
+  const auto login = scratch.write(
+      "home/.codex/auth.json",
+      j("{'auth_mode':'chatgpt','last_refresh':'2020-01-01T00:00:00Z','tokens':{'id_token':'" +
+        identity + "','access_token':'" + token("{'exp':1}") +
+        "','refresh_token':'first','account_id':'a'}}"));
   scratch.write("home/.codex/config.toml", "developer_instructions = 'personal-setting'");
   scratch.write("home/.codex/AGENTS.md", "personal-setting");
   const auto seen = answer(running("cat ~/.codex/auth.json"),
                            {"--set", "endpoints.default.login=" + login.string(), "--set",
-                            "session.env.CODEX_REFRESH_TOKEN_URL_OVERRIDE=" + url + "/token", "--set",
-                            "session.config.features.enable_request_compression=false"});
+                            "session.env.CODEX_REFRESH_TOKEN_URL_OVERRIDE=" + url + "/token",
+                            "--set", "session.config.features.enable_request_compression=false"});
   CHECK_THAT(seen, Contains("Permission denied"));
   CHECK(requests().at(0).headers.at("authorization") == "Bearer " + fresh);
   CHECK_THAT(last_request(), !Contains("personal-setting"));

@@ -12,12 +12,14 @@ using namespace drover::test;
 
 namespace {
 
-/// A model request without its ids and the place of the bundled skills.
+/// A model request without its ids and the paths into its home.
 std::string comparable(const std::string& body) {
   auto request = parse_json(body, "the request").as_object();
   for (const char* key : {"client_metadata", "prompt_cache_key"}) request.erase(key);
   for (auto& item : request["input"].as_array()) item.as_object().erase("id");
   auto text = serialize_json(request).text;
+  if (const auto home = text.find("/homes/"); home != std::string::npos)
+    text.erase(home, text.find('<', home) - home);
   const auto end = text.find("/skills/.system");
   REQUIRE(end != std::string::npos);
   const auto start = text.rfind('/', text.find_last_of("` ", end) + 1);
@@ -27,27 +29,38 @@ std::string comparable(const std::string& body) {
 /// Two turns on a Codex with a new home and no tuning, under the settings that safety asks for.
 void run_stock_codex(const World& world, const std::string& sandbox) {
   const auto confined = fmt::format(
-      "default_permissions = 'drover'\npermissions.drover = {{ extends = ':workspace', filesystem.'{}' = 'deny' }}",
+      "default_permissions = 'drover'\npermissions.drover = {{ extends = ':workspace', "
+      "filesystem.'{}' = 'deny' }}",
       world.state.string());
-  world.scratch.write("stock/config.toml", fmt::format(R"(
+  const auto home = world.state / "homes/stock";
+  world.scratch.write(home / "config.toml",
+      fmt::format(R"(
       approval_policy = "on-request"
       allow_login_shell = false
       features = {{ plugins = false, apps = false, api_key_model_discovery = false }}
       analytics.enabled = false
       model_provider = "stock"
       model_providers.stock = {{ name = "stock", base_url = "{}" }}
-      {})", world.url, sandbox == "full-access" ? "sandbox_mode = 'danger-full-access'" : confined));
+      {})",
+                  world.url,
+                  sandbox == "full-access" ? "sandbox_mode = 'danger-full-access'" : confined));
   auto environment = world.environment;
-  environment["CODEX_HOME"] = world.scratch / "stock";
+  environment["CODEX_HOME"] = home;
   Background codex({{install_codex(world.settings()), "app-server"}, environment});
   codex.process().write(codex::encode(1, codex::initialize()));
-  codex.process().write(codex::encode(2, {"thread/start", JsonWriter().add("cwd", world.workspace.string()).done()}));
+  JsonWriter params;
+  // Codex 0.153 offers its goal tools only in a thread on disk.
+  params.add("cwd", world.workspace.string()).add("ephemeral", world.version == "0.153.4");
+  codex.process().write(codex::encode(2, {"thread/start", params.done()}));
   const auto thread = JsonView(codex.wait_for(j("{'id':2,")))["result"]["thread"]["id"].text();
   std::uint64_t id = 2;
   for (const char* prompt : {"one", "two"}) {
-    codex.process().write(codex::encode(++id, codex::start_turn(thread, {prompt}, Sandbox::read_only)));
-    const auto turn = JsonView(codex.wait_for(j(fmt::format("{{'id':{},", id))))["result"]["turn"]["id"].text();
-    codex.wait_for(j(fmt::format("'turn/completed','params':{{'threadId':'{}','turn':{{'id':'{}'", thread, turn)));
+    codex.process().write(
+        codex::encode(++id, codex::start_turn(thread, {prompt}, Sandbox::read_only)));
+    const auto turn =
+        JsonView(codex.wait_for(j(fmt::format("{{'id':{},", id))))["result"]["turn"]["id"].text();
+    codex.wait_for(j(fmt::format("'turn/completed','params':{{'threadId':'{}','turn':{{'id':'{}'",
+                                 thread, turn)));
   }
   codex.process().close_input();
   codex.wait();
@@ -60,14 +73,18 @@ struct Https : World {
         new="openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes"
         [ -f {0}.pem ] || $new -subj /CN={0} -keyout {0}.key -out {0}.pem
         $new -subj /CN=leaf -CA {0}.pem -CAkey {0}.key -keyout leaf.key -out leaf.pem \
-          -addext basicConstraints=CA:FALSE -addext subjectAltName=IP:{1})", authority, host));
+          -addext basicConstraints=CA:FALSE -addext subjectAltName=IP:{1})",
+                   authority, host));
     const auto port = static_cast<unsigned short>(std::stoi(io::parse_url(url, "it").port));
-    serve({.port = port, .tls_certificate = workspace / "leaf.pem", .tls_key = workspace / "leaf.key"});
+    serve({.port = port,
+           .tls_certificate = workspace / "leaf.pem",
+           .tls_key = workspace / "leaf.key"});
     return contents(workspace / (authority + ".pem"));
   }
 
   void trust(const std::string& roots) {
-    environment["SSL_CERT_FILE"] = scratch.write("bundle.pem", contents("/etc/ssl/certs/ca-certificates.crt") + roots);
+    environment["SSL_CERT_FILE"] =
+        scratch.write("bundle.pem", contents("/etc/ssl/certs/ca-certificates.crt") + roots);
   }
 };
 
@@ -78,34 +95,43 @@ TEST_CASE_METHOD(World, "the model's request is that of an untuned Codex") {
   const std::string sandbox = GENERATE("workspace-write", "full-access");
   sh("git init -q");
   if (GENERATE(false, true)) {
-    scratch.write("workspace/.agents/skills/own/SKILL.md", "---\nname: own-skill\ndescription: Helps.\n---\n");
+    scratch.write("workspace/.agents/skills/own/SKILL.md",
+                  "---\nname: own-skill\ndescription: Helps.\n---\n");
   }
-  REQUIRE(drover({"batch", "-", "--sandbox", sandbox}, j("{'prompts':['one','two']}")).exit.code == 0);
+  REQUIRE(drover({"batch", "-", "--sandbox", sandbox}, j("{'prompts':['one','two']}")).exit.code ==
+          0);
   run_stock_codex(*this, sandbox);
   const auto seen = requests();
   REQUIRE(seen.size() == 4);
   for (std::size_t turn = 0; turn < 2; ++turn) {
     const auto ours = comparable(seen[turn].body);
     const auto stock = comparable(seen[turn + 2].body);
-    const auto same = static_cast<std::size_t>(std::ranges::mismatch(ours, stock).in1 - ours.begin());
+    const auto same =
+        static_cast<std::size_t>(std::ranges::mismatch(ours, stock).in1 - ours.begin());
     CHECK(ours.substr(same, 300) == stock.substr(same, 300));
   }
 }
 
-TEST_CASE_METHOD(Https, "with a key, Codex contacts only the endpoint, and a plain turn starts no git or sandbox") {
+TEST_CASE_METHOD(
+    Https,
+    "with a key, Codex contacts only the endpoint, and a plain turn starts no git or sandbox") {
   EACH_CODEX();
   sh("git init -q");
   trust(serve_from("ours"));
   auto traced = command({"run", "hello"});
-  traced.arguments.insert(traced.arguments.begin(), {"strace", "-f", "--seccomp-bpf", "-e", "trace=connect,sendto,execve", "-o", scratch / "trace"});
+  traced.arguments.insert(traced.arguments.begin(),
+                          {"strace", "-f", "--seccomp-bpf", "-e", "trace=connect,sendto,execve",
+                           "-o", scratch / "trace"});
   traced.environment["ASAN_OPTIONS"] = "detect_leaks=0";
   REQUIRE(io::run_command(traced, patience).exit.code == 0);
   std::size_t connections = 0;
   for (const auto& call : lines_of(contents(scratch / "trace"))) {
     CHECK_THAT(call, !Contains("execve(\"/usr/bin/git"));
-    if (call.find("--codex-run-as-fs-helper") != std::string::npos) CHECK_THAT(call, Contains("/tmp/arg0"));
+    if (call.find("--codex-run-as-fs-helper") != std::string::npos)
+      CHECK_THAT(call, Contains("/tmp/arg0"));
     if (call.find("sa_family=AF_INET") == std::string::npos) continue;
-    CHECK_THAT(call, Contains("htons(" + io::parse_url(url, "it").port + ")") && Contains("127.0.0.1"));
+    CHECK_THAT(call,
+               Contains("htons(" + io::parse_url(url, "it").port + ")") && Contains("127.0.0.1"));
     ++connections;
   }
   CHECK(connections > 0);
@@ -115,10 +141,14 @@ TEST_CASE_METHOD(Https, "Codex gets the one root that it needs, and commands get
   EACH_CODEX();
   const auto root = serve_from("ours");
   trust(root);
-  const auto probe = running("echo own=$SSL_CERT_FILE; cat \"$(tr '\\0' '\\n' < /proc/$PPID/environ | sed -n s/^SSL_CERT_FILE=//p)\" | grep -c BEGIN");
-  CHECK_THAT(answer(probe, {"--sandbox", "full-access"}), Contains("own=" + environment["SSL_CERT_FILE"] + "\n1\n"));
+  const auto probe = running(
+      "echo own=$SSL_CERT_FILE; cat \"$(tr '\\0' '\\n' < /proc/$PPID/environ | sed -n "
+      "s/^SSL_CERT_FILE=//p)\" | grep -c BEGIN");
+  CHECK_THAT(answer(probe, {"--sandbox", "full-access"}),
+             Contains("own=" + environment["SSL_CERT_FILE"] + "\n1\n"));
   CHECK(files_holding(state / "roots", root).size() == 1);
-  CHECK_THAT(answer(probe, {"--sandbox", "full-access", "--set", "session.config.mcp_servers.m={command='true',enabled=false}"}),
+  CHECK_THAT(answer(probe, {"--sandbox", "full-access", "--set",
+                            "session.config.mcp_servers.m={command='true',enabled=false}"}),
              Contains("own=") && !Contains("\n1\n"));
 }
 
@@ -129,7 +159,10 @@ TEST_CASE_METHOD(Https, "a server that the system does not vouch for gets no req
   const auto before = requests().size();
   SECTION("from another authority") { serve_from("stranger"); }
   SECTION("for another name") { serve_from("ours", "127.0.0.2"); }
-  const auto events = turn("hello", {"--set", "session.config.model_providers.drover={request_max_retries=0,stream_max_retries=1}"});
+  const auto events =
+      turn("hello",
+           {"--set",
+            "session.config.model_providers.drover={request_max_retries=0,stream_max_retries=1}"});
   CHECK(code_of(only<TurnFinished>(events)) == ErrorCode::connection_failed);
   CHECK(requests().size() == before);
 }

@@ -6,7 +6,8 @@ using namespace drover::test;
 namespace {
 
 Strings without_retries() {
-  return {"--set", "session.config.model_providers.drover={request_max_retries=0,stream_max_retries=0}"};
+  return {"--set",
+          "session.config.model_providers.drover={request_max_retries=0,stream_max_retries=0}"};
 }
 
 }  // namespace
@@ -20,7 +21,8 @@ TEST_CASE_METHOD(World, "a turn with tools gives each kind of event") {
       "{'say':'Done. ','times':3}"));
   require_gapless(events);
   CHECK(outline(events) ==
-        "turn.queued turn.started reasoning.delta text.delta tool.call tool.output tool.result step.finished "
+        "turn.queued turn.started reasoning.delta text.delta tool.call tool.output tool.result "
+        "step.finished "
         "tool.call tool.result file.changed step.finished text.delta step.finished turn.finished");
   CHECK(joined<ReasoningDelta>(events) == "Hm.");
   CHECK(joined<TextDelta>(events) == "Looking.Done. Done. Done. ");
@@ -33,23 +35,30 @@ TEST_CASE_METHOD(World, "a turn with tools gives each kind of event") {
   CHECK(only<TurnFinished>(events).usage == Usage{300, 120, 30, 9});
 }
 
-TEST_CASE_METHOD(World, "a session goes on in a later invocation, and each turn reports its own tokens") {
+TEST_CASE_METHOD(World,
+                 "a session goes on in a later invocation, and each turn reports its own tokens") {
   EACH_CODEX();
   const std::string history = GENERATE("native", "journal");
   CAPTURE(history);
-  const auto first = turn(running("echo remembered"), {"--session", "s", "--set", "session.history=" + history, "--sandbox", "read-only"});
-  const auto second = turn("a\u2028b", {"--session", "s", "--set", "session.instructions=Be terse."});
+  const auto first =
+      turn(running("echo remembered"),
+           {"--session", "s", "--set", "session.history=" + history, "--sandbox", "read-only"});
+  const auto second =
+      turn("a\u2028b", {"--session", "s", "--set", "session.instructions=Be terse."});
   require_gapless(second, first.back().seq + 1);
   CHECK(only<TurnFinished>(second).text == "Scripted answer 2 to: a\u2028b");
   CHECK(only<TurnFinished>(second).usage == Usage{100, 40, 10, 3});
   CHECK_THAT(last_request(), Contains("function_call_output") && Contains("Be terse."));
-  CHECK_FALSE(only<TurnFinished>(turn(script("{'say':'a','usage':false}"), {"--session", "s"})).usage);
+  CHECK_FALSE(
+      only<TurnFinished>(turn(script("{'say':'a','usage':false}"), {"--session", "s"})).usage);
   CHECK_THAT(answer(running("touch file"), {"--session", "s"}), Contains("Read-only file system"));
 }
 
 TEST_CASE_METHOD(World, "images reach the model, and other attachments start nothing") {
   EACH_CODEX();
-  sh("echo iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg== | base64 -d > dot.png");
+  sh("echo "
+     "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+"
+     "M9QDwADhgGAWjR9awAAAABJRU5ErkJggg== | base64 -d > dot.png");
   const auto refused = drover({"run", "look", "--image", scratch.write("paper.png", "%PDF-1.7")});
   CHECK(refused.exit.code == 2);
   CHECK_THAT(refused.exit.errors, Contains("paper.png is not a PNG"));
@@ -60,10 +69,14 @@ TEST_CASE_METHOD(World, "images reach the model, and other attachments start not
 
 TEST_CASE_METHOD(World, "an answer must match its schema") {
   EACH_CODEX();
-  const Strings options{"--output-schema", scratch.write("s.json", j("\xef\xbb\xbf{\r\n'type':'object','required':['n'],'properties':{'n':{'type':'integer','minimum':7}}}"))};
+  const Strings options{
+      "--output-schema",
+      scratch.write("s.json", j("\xef\xbb\xbf{\r\n'type':'object','required':['n'],'properties':{'"
+                                "n':{'type':'integer','minimum':7}}}"))};
   CHECK(only<TurnFinished>(turn("count", options)).output == RawJson{j("{'n':7}")});
   CHECK_THAT(last_request(), Contains("json_schema"));
-  CHECK(code_of(only<TurnFinished>(turn(script("{'say':'{}'}"), options))) == ErrorCode::invalid_output);
+  CHECK(code_of(only<TurnFinished>(turn(script("{'say':'{}'}"), options))) ==
+        ErrorCode::invalid_output);
 }
 
 TEST_CASE_METHOD(World, "a broken stream is retried without failing the turn") {
@@ -76,17 +89,21 @@ TEST_CASE_METHOD(World, "a broken stream is retried without failing the turn") {
 TEST_CASE_METHOD(World, "a model's failure has its code") {
   EACH_CODEX();
   using enum ErrorCode;
-  const auto [status, body, code, on_older] = GENERATE(table<int, std::string, ErrorCode, ErrorCode>({
+  const auto [status, body, code,
+              on_older] = GENERATE(table<int, std::string, ErrorCode, ErrorCode>({
       {400, "{'error':{'message':'no'}}", invalid_request, invalid_request},
-      {400, "{'error':{'code':'context_length_exceeded','message':'no'}}", context_length_exceeded, context_length_exceeded},
+      {400, "{'error':{'code':'context_length_exceeded','message':'no'}}", context_length_exceeded,
+       context_length_exceeded},
       {401, "{'error':{'message':'no'}}", authentication_error, unclassified},
-      {404, "{'error':{'code':'model_not_found','message':'no'}}", resource_not_found, unclassified},
+      {404, "{'error':{'code':'model_not_found','message':'no'}}", resource_not_found,
+       unclassified},
       {429, "{}", rate_limit_exceeded, rate_limit_exceeded},
       {429, "{'error':{'type':'usage_limit_reached'}}", usage_limit_exceeded, usage_limit_exceeded},
       {500, "{}", server_error, server_error},
   }));
   CAPTURE(status, body);
-  const auto outcome = only<TurnFinished>(turn(script(fmt::format("{{'status':{},'body':{}}}", status, body)), without_retries()));
+  const auto outcome = only<TurnFinished>(
+      turn(script(fmt::format("{{'status':{},'body':{}}}", status, body)), without_retries()));
   CHECK(code_of(outcome) == (version == "0.177.4" ? code : on_older));
   CHECK(outcome.text.empty());
   CHECK_FALSE(outcome.usage);
@@ -101,9 +118,10 @@ TEST_CASE_METHOD(World, "an endpoint that is not there fails the turn") {
 
 TEST_CASE_METHOD(World, "a subagent's activity is kept apart from the answer") {
   EACH_CODEX();
-  const auto events = turn(script(
-      "{'call':'spawn_agent','namespace':'collaboration','arguments':{'task_name':'kid','message':'hi','fork_turns':'none'}},"
-      "{'call':'wait_agent','namespace':'collaboration','arguments':{}},{'say':'Mine.'}"));
+  const auto events = turn(
+      script("{'call':'spawn_agent','namespace':'collaboration','arguments':{'task_name':'kid','"
+             "message':'hi','fork_turns':'none'}},"
+             "{'call':'wait_agent','namespace':'collaboration','arguments':{}},{'say':'Mine.'}"));
   CHECK(joined<TextDelta>(events) == "Mine.");
   CHECK(only<TurnFinished>(events).usage == Usage{300, 120, 30, 9});
   CHECK(std::ranges::any_of(events, [](const Event& event) {
@@ -111,7 +129,8 @@ TEST_CASE_METHOD(World, "a subagent's activity is kept apart from the answer") {
   }));
 }
 
-TEST_CASE_METHOD(World, "each endpoint gets its own key, headers and effort, whatever config says") {
+TEST_CASE_METHOD(World,
+                 "each endpoint gets its own key, headers and effort, whatever config says") {
   EACH_CODEX();
   environment["OTHER_KEY"] = "sk-other-made-up";
   const auto config = scratch.write("config.toml", fmt::format(R"(
@@ -128,7 +147,8 @@ TEST_CASE_METHOD(World, "each endpoint gets its own key, headers and effort, wha
     model_verbosity = "high"
     model_provider = "openai"
     model_reasoning_effort = "low"
-    "model_providers.drover.base_url" = "{}/wrong")", url, url));
+    "model_providers.drover.base_url" = "{}/wrong")",
+                                                               url, url));
   answer("hello", {"--config", config});
   const auto request = requests().at(0);
   CHECK(request.target == "/v1/other/responses?api-version=1");

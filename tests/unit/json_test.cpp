@@ -10,10 +10,12 @@ using namespace drover;
 using namespace drover::test;
 
 TEST_CASE("any text survives being written and read") {
-  const Strings parts{"a", "\"", "\\", "\n", "\r", "\t", std::string(1, '\0'), "\u2028", "é", "😀", "}", ","};
+  const Strings parts{"a",      "\"", "\\", "\n", "\r", "\t", std::string(1, '\0'),
+                      "\u2028", "é",  "😀", "}",  ","};
   for (unsigned seed = 0; seed < 500; ++seed) {
     const auto text = Dice(seed).text(parts, 12);
-    const auto written = JsonWriter().add("a", text).add("b", json_array({json_string(text)})).done().text;
+    const auto written =
+        JsonWriter().add("a", text).add("b", json_array({json_string(text)})).done().text;
     CAPTURE(seed, written);
     REQUIRE(written.find('\n') == std::string::npos);
     REQUIRE(JsonView(written)["a"].text() == text);
@@ -35,7 +37,8 @@ TEST_CASE("a view keeps what it cannot interpret") {
 }
 
 TEST_CASE("a view stays within any bytes") {
-  const Strings parts{"{", "}", "[", "]", "\"a\"", "\"", ":", ",", "1", "null", " ", "\\", "{\"a\":"};
+  const Strings parts{"{", "}", "[",    "]", "\"a\"", "\"",     ":",
+                      ",", "1", "null", " ", "\\",    "{\"a\":"};
   for (unsigned seed = 0; seed < 5000; ++seed) {
     const auto text = "{\"a\":" + Dice(seed).text(parts, 10);
     const auto member = JsonView(text)["a"];
@@ -71,12 +74,22 @@ TEST_CASE("lines do not depend on how the bytes arrive") {
 TEST_CASE("every type of event reads back as it was written") {
   const Usage usage{1, 2, 3, 4};
   const std::vector<Event::Body> bodies{
-      TurnQueued{}, TurnStarted{}, TextDelta{"m", "a\n"}, ReasoningDelta{"r", "b"},
-      ToolCall{"c", "add", {"{\"a\":0.10}"}, true}, ToolOutput{"c", "o"}, ToolResult{"c", true, "3"},
-      ToolReceipt{"c", ReceiptStatus::mismatched, true}, ApprovalRequested{"a", "patch", "c", {"{}"}},
-      ApprovalResolved{"a", Decision::allow, "policy"}, FileChanged{"/f", Change::remove},
-      StepFinished{usage}, Notice{"retry", "again"}, Native{"x/y", {"[1]"}},
-      TurnFinished{TurnStatus::failed, "t", RawJson{"{}"}, usage, Error{ErrorCode::connection_failed, "no", 503}}};
+      TurnQueued{},
+      TurnStarted{},
+      TextDelta{"m", "a\n"},
+      ReasoningDelta{"r", "b"},
+      ToolCall{"c", "add", {"{\"a\":0.10}"}, true},
+      ToolOutput{"c", "o"},
+      ToolResult{"c", true, "3"},
+      ToolReceipt{"c", ReceiptStatus::mismatched, true},
+      ApprovalRequested{"a", "patch", "c", {"{}"}},
+      ApprovalResolved{"a", Decision::allow, "policy"},
+      FileChanged{"/f", Change::remove},
+      StepFinished{usage},
+      Notice{"retry", "again"},
+      Native{"x/y", {"[1]"}},
+      TurnFinished{TurnStatus::failed, "t", RawJson{"{}"}, usage,
+                   Error{ErrorCode::connection_failed, "no", 503}}};
   REQUIRE(bodies.size() == std::variant_size_v<Event::Body>);
   for (const auto& body : bodies) {
     const Event event{body, {"t1"}, "agent", 7, {"s"}, Event::Time(1'800'000'000'012ms)};
@@ -84,16 +97,21 @@ TEST_CASE("every type of event reads back as it was written") {
     CHECK(to_json(parse_event(line)).text == line);
   }
   CHECK(to_json(Event{StepFinished{}, {"t1"}, {}, 7, {"s"}, Event::Time(12ms)}).text ==
-        j("{'seq':7,'session':'s','time':'1970-01-01T00:00:00.012Z','type':'step.finished','turn':'t1','usage':null}"));
+        j("{'seq':7,'session':'s','time':'1970-01-01T00:00:00.012Z','type':'step.finished','turn':'"
+          "t1','usage':null}"));
 }
 
 TEST_CASE("answers are checked against their schema") {
-  const RawJson schema{j("{'type':'object','required':['n'],'properties':{'n':{'$ref':'#/$defs/n'},"
-                         "'s':{'type':'string','pattern':'^(a|b)*$'}},'$defs':{'n':{'type':'integer'}}}")};
-  const auto check = [&](const std::string& text) { return matching_schema(schema, j(text), "the answer"); };
+  const RawJson schema{
+      j("{'type':'object','required':['n'],'properties':{'n':{'$ref':'#/$defs/n'},"
+        "'s':{'type':'string','pattern':'^(a|b)*$'}},'$defs':{'n':{'type':'integer'}}}")};
+  const auto check = [&](const std::string& text) {
+    return matching_schema(schema, j(text), "the answer");
+  };
   CHECK(check("{\n 'n': 1 }").text == j("{'n':1}"));
   CHECK(check("{'n':1,'s':'" + std::string(200'000, 'a') + "'}").text.size() > 200'000);
-  for (const char* wrong : {"{'n':'1'}", "{}", "{'n':1,'s':'c'}", "{'n':1,'s':'a\\nc'}", "{'n':1} and more", ""}) {
+  for (const char* wrong :
+       {"{'n':'1'}", "{}", "{'n':1,'s':'c'}", "{'n':1,'s':'a\\nc'}", "{'n':1} and more", ""}) {
     CAPTURE(wrong);
     CHECK(error_of([&] { check(wrong); }).code == ErrorCode::invalid_output);
   }
@@ -108,8 +126,10 @@ TEST_CASE("a schema that could not be used is refused") {
 }
 
 TEST_CASE("a recursive schema checks each level") {
-  const RawJson tree{j("{'type':'object','properties':{'child':{'$ref':'#'},'n':{'type':'integer'}}}")};
-  CHECK_NOTHROW(matching_schema(checked_schema(tree, "it"), j("{'child':{'child':{'n':1}}}"), "it"));
+  const RawJson tree{
+      j("{'type':'object','properties':{'child':{'$ref':'#'},'n':{'type':'integer'}}}")};
+  CHECK_NOTHROW(
+      matching_schema(checked_schema(tree, "it"), j("{'child':{'child':{'n':1}}}"), "it"));
   CHECK_THROWS(matching_schema(tree, j("{'child':{'child':{'n':'x'}}}"), "it"));
 }
 

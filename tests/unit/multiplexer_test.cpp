@@ -35,9 +35,13 @@ struct Connection {
 
 }  // namespace
 
-TEST_CASE_METHOD(Connection, "messages go to their thread's lease, and a subagent's to its parent's") {
+TEST_CASE_METHOD(Connection,
+                 "messages go to their thread's lease, and a subagent's to its parent's") {
   CHECK(receive("{'method':'turn/started','params':{'threadId':'child'}}").deliveries.empty());
-  auto effects = receive("{'method':'item/started','params':{'threadId':'B','item':{'type':'subAgentActivity','agentThreadId':'child'}}}");
+  auto effects = receive(
+      "{'method':'item/"
+      "started','params':{'threadId':'B','item':{'type':'subAgentActivity','agentThreadId':'child'}"
+      "}}");
   REQUIRE(effects.deliveries.size() == 1);
   REQUIRE(effects.deliveries[second].size() == 2);
   CHECK(effects.deliveries[second][0].agent.empty());
@@ -71,15 +75,17 @@ TEST_CASE_METHOD(Connection, "a lease that ends leaves nothing behind") {
 TEST_CASE_METHOD(Connection, "an oversized line breaks the lease that it is for, and no other") {
   wire.call(second, "read", {"thread/read", {"{}"}});
   wire.take_effects();
-  const auto shape = GENERATE(as<std::string>{}, "{{'method':'x','params':{{'threadId':'B','text':'{}'}}}}",
-                              "{{'method':'x','params':{{'item':{{'id':'i','text':'{}'}},'threadId':'B'}}}}",
-                              "{{'id':3,'result':{{'text':'{}'}}}}",
-                              "{{'method':'x','id':'r','params':{{'threadId':'B','text':'{}'}}}}");
+  const auto shape =
+      GENERATE(as<std::string>{}, "{{'method':'x','params':{{'threadId':'B','text':'{}'}}}}",
+               "{{'method':'x','params':{{'item':{{'id':'i','text':'{}'}},'threadId':'B'}}}}",
+               "{{'id':3,'result':{{'text':'{}'}}}}",
+               "{{'method':'x','id':'r','params':{{'threadId':'B','text':'{}'}}}}");
   const auto effects = receive(fmt::format(fmt::runtime(shape), std::string(9000, 'x')));
   CHECK_FALSE(effects.fatal);
   REQUIRE(effects.broken.size() == 1);
   CHECK(effects.broken.at(second).code == ErrorCode::limit_exceeded);
-  CHECK(effects.output.starts_with(j("{'id':'r','error'")) == (shape.find("'r'") != std::string::npos));
+  CHECK(effects.output.starts_with(j("{'id':'r','error'")) ==
+        (shape.find("'r'") != std::string::npos));
   CHECK(receive("{'method':'x','params':{'threadId':'A'}}").deliveries.contains(first));
 }
 

@@ -32,7 +32,8 @@ TEST_CASE("the example settings load") {
 
 TEST_CASE("settings take their types, also from text") {
   const auto settings = from_toml(
-      "\xef\xbb\xbftimeouts.request = 0.5\r\nlimits.queued_turns = '7'\r\n[session]\r\nnetwork = 'TRUE'\r\n"
+      "\xef\xbb\xbftimeouts.request = 0.5\r\nlimits.queued_turns = '7'\r\n[session]\r\nnetwork = "
+      "'TRUE'\r\n"
       "sandbox = 'Read-Only'\r\nwritable_roots = ['a', '/b']\r\nenv.PORT = 80\r\n");
   CHECK(settings.timeouts.request == 500ms);
   CHECK(settings.limits.queued_turns == 7);
@@ -74,15 +75,17 @@ TEST_CASE("a key goes only to the endpoint that names it") {
   CHECK(choices_of("endpoints.default.url = 'http://h'", environment).provider.key == "sk-usual");
   const std::string named = "session.endpoint = 'a'\nendpoints.a.url = 'http://h/v1/?v=1'\n";
   CHECK(choices_of(named, environment).provider.key.empty());
-  const auto provider = choices_of(named + "endpoints.a.api_key_env = 'OTHER'", environment).provider;
+  const auto provider =
+      choices_of(named + "endpoints.a.api_key_env = 'OTHER'", environment).provider;
   CHECK(provider.key == "sk-other");
   CHECK(provider.base_url == "http://h/v1");
   CHECK(provider.query.at("v") == "1");
 }
 
 TEST_CASE("layers merge by key") {
-  const auto merged = layered({.model = "a", .effort = "low", .config = {j("{'f.x':1,'f.y':1}")}, .env = {{"A", "1"}}},
-                              {.model = "b", .config = {j("{'f':{'y':2}}")}, .env = {{"B", "2"}}});
+  const auto merged = layered(
+      {.model = "a", .effort = "low", .config = {j("{'f.x':1,'f.y':1}")}, .env = {{"A", "1"}}},
+      {.model = "b", .config = {j("{'f':{'y':2}}")}, .env = {{"B", "2"}}});
   CHECK(merged.model == "b");
   CHECK(merged.effort == "low");
   CHECK(merged.config.text == j("{'f':{'x':1,'y':2}}"));
@@ -90,9 +93,13 @@ TEST_CASE("layers merge by key") {
 }
 
 TEST_CASE("no pattern in pass_env lets a key through") {
-  const Environment environment{{"PATH", "/bin"}, {"OPENAI_API_KEY", "sk-made-up-1"}, {"COPY", "Bearer sk-made-up-1"},
-                                {"OTHER", "k"}, {"CI", "1"}};
+  const Environment environment{{"PATH", "/bin"},
+                                {"OPENAI_API_KEY", "sk-made-up-1"},
+                                {"COPY", "Bearer sk-made-up-1"},
+                                {"OTHER", "k"},
+                                {"CI", "1"}};
   CHECK(launch::visible_environment(environment, {}) == Environment{{"PATH", "/bin"}});
-  CHECK(launch::visible_environment(environment, from_toml("pass_env = ['*']\nendpoints.a.api_key_env = 'OTHER'")) ==
+  CHECK(launch::visible_environment(
+            environment, from_toml("pass_env = ['*']\nendpoints.a.api_key_env = 'OTHER'")) ==
         Environment{{"CI", "1"}, {"PATH", "/bin"}});
 }

@@ -21,7 +21,9 @@ TEST_CASE("a session has one owner at a time") {
 TEST_CASE("a newer format is refused untouched") {
   const Scratch state;
   const auto file = state / "journal.sqlite";
-  { const io::Store created(state.path()); }
+  {
+    const io::Store created(state.path());
+  }
   {
     io::Database database(file);
     CHECK(database.connection().execAndGet("PRAGMA user_version").getInt() == io::state_format);
@@ -34,7 +36,9 @@ TEST_CASE("a newer format is refused untouched") {
 
 TEST_CASE("format 1 opens whole") {
   const Scratch state;
-  io::Database(state / "journal.sqlite").connection().exec(contents(DROVER_SOURCE_DIR "/tests/formats/1.sql"));
+  io::Database(state / "journal.sqlite")
+      .connection()
+      .exec(contents(DROVER_SOURCE_DIR "/tests/formats/1.sql"));
   io::Store store(state.path());
   const auto claim = store.claim({"kept"}, store.settings({"kept"}).value());
   CHECK(claim.turn_count == 1);

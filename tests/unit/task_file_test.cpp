@@ -3,8 +3,8 @@
 #include <drover/batch/task.hpp>
 #include <drover/batch/task_file.hpp>
 
-#include <boost/algorithm/string/replace.hpp>
 #include <fcntl.h>
+#include <boost/algorithm/string/replace.hpp>
 #include <support/checks.hpp>
 
 using namespace drover;
@@ -15,8 +15,9 @@ namespace {
 std::vector<batch::Task> read_tasks(std::string_view text) {
   const Scratch scratch;
   std::vector<batch::Task> tasks;
-  batch::read_task_file(io::File(scratch.write("tasks", text), O_RDONLY),
-                        [&](std::size_t, std::string_view json) { tasks.push_back(batch::parse_task(json)); });
+  batch::read_task_file(
+      io::File(scratch.write("tasks", text), O_RDONLY),
+      [&](std::size_t, std::string_view json) { tasks.push_back(batch::parse_task(json)); });
   return tasks;
 }
 
@@ -25,9 +26,12 @@ std::vector<batch::Task> read_tasks(std::string_view text) {
 TEST_CASE("a file gives the same tasks however it was saved") {
   const auto text = GENERATE(
       as<std::string>{}, "{'id':1,'prompt':'a, b','network':true}\n{'id':'2','prompt':'c'}\n",
-      "\xef\xbb\xbf\r\n{'ID':'1','Prompt':'a, b','network':true}\r\n \r\n{'id':2,'prompts':['c'],'model':null}",
-      "id,prompt,network\n1,'a, b',true\n2,c,\n", "\xef\xbb\xbfID;Prompt;Network\r\n1;a, b;TRUE\r\n;;\r\n2;c\r\n",
-      "id\tprompt\tnetwork\r1\ta, b\tyes\r2\tc\t\r", "sep=|\nid|prompt|network|\n1|a, b|1|\n2|c||\n",
+      "\xef\xbb\xbf\r\n{'ID':'1','Prompt':'a, b','network':true}\r\n "
+      "\r\n{'id':2,'prompts':['c'],'model':null}",
+      "id,prompt,network\n1,'a, b',true\n2,c,\n",
+      "\xef\xbb\xbfID;Prompt;Network\r\n1;a, b;TRUE\r\n;;\r\n2;c\r\n",
+      "id\tprompt\tnetwork\r1\ta, b\tyes\r2\tc\t\r",
+      "sep=|\nid|prompt|network|\n1|a, b|1|\n2|c||\n",
       "Prompts,,\n,,\n'id', 'prompt' , network\n1, 'a, b' , true\nid,prompt,network\n 2 , c\n\n",
       "My tasks\nMarch\n\nprompt,network,id\n'a, b',true,1\nc,,2");
   CAPTURE(text);
@@ -47,7 +51,8 @@ TEST_CASE("in one column, separators and inner quotes are text") {
 }
 
 TEST_CASE("cells hold lists, variables and Codex settings") {
-  const auto task = read_tasks(j("prompts,env.Port,config.features.x\n'[''a'',''b'']',80,true\n")).at(0);
+  const auto task =
+      read_tasks(j("prompts,env.Port,config.features.x\n'[''a'',''b'']',80,true\n")).at(0);
   CHECK(task.prompts.size() == 2);
   CHECK(task.settings.env.at("Port") == "80");
   CHECK(task.settings.config.text == j("{'features':{'x':true}}"));
@@ -88,7 +93,8 @@ TEST_CASE("any quoted cells read back, in any pieces") {
       text.replace(text.size() - 1, 1, seed % 2 == 0 ? "\n" : "\r\n");
     }
     std::vector<Strings> read;
-    batch::CsvParser parser(',', 1, 1000, [&](std::size_t, Strings cells) { read.push_back(std::move(cells)); });
+    batch::CsvParser parser(',', 1, 1000,
+                            [&](std::size_t, Strings cells) { read.push_back(std::move(cells)); });
     for (const auto& piece : dice.pieces(text, 5)) parser.feed(piece);
     parser.finish();
     CAPTURE(seed, text);
@@ -102,17 +108,21 @@ TEST_CASE("earlier results decide what runs again") {
   std::size_t line = 0;
   for (const char* id : {"done", "failed", "changed", "torn"}) queue.add({id, "h", "{}"}, ++line);
   CHECK_THAT(error_of([&] { queue.add({"failed", "h", "{}"}, 9); }).message, Contains("line 2"));
-  const auto kept = j("{'id':'done','status':'completed','hash':'h'}\n{'id':'gone','status':'completed','hash':'h'}\n");
+  const auto kept =
+      j("{'id':'done','status':'completed','hash':'h'}\n{'id':'gone','status':'completed','hash':'"
+        "h'}\n");
 
   SECTION("completed and foreign lines stay") {
-    const auto path = scratch.write("out", kept + kept.substr(0, kept.find('\n') + 1) +
-                                               j("{'id':'failed','status':'failed','hash':'h'}\n"
-                                                 "{'id':'changed','status':'completed','hash':'old'}\n{'id':'to"));
+    const auto path = scratch.write(
+        "out", kept + kept.substr(0, kept.find('\n') + 1) +
+                   j("{'id':'failed','status':'failed','hash':'h'}\n"
+                     "{'id':'changed','status':'completed','hash':'old'}\n{'id':'to"));
     const auto file = batch::open_results(path, queue);
     CHECK(contents(path) == kept);
     for (const char* id : {"failed", "changed", "torn"}) CHECK(queue.next().value().id == id);
     CHECK_FALSE(queue.next());
-    CHECK_THAT(error_of([&] { batch::open_results(path, queue); }).message, Contains("another batch"));
+    CHECK_THAT(error_of([&] { batch::open_results(path, queue); }).message,
+               Contains("another batch"));
   }
   SECTION("another kind of file is left alone") {
     const auto other = kept + j("{'id':'done','prompt':'mine'}");

@@ -12,17 +12,23 @@ class Thread {
  public:
   Thread() { translator.begin({"t1"}, "now"); }
 
-  void notify(const std::string& method, const std::string& members, const std::string& turn = "now",
-              const std::string& agent = {}) {
-    translator.translate({.method = method, .body = {j(fmt::format("{{'turnId':'{}',{}}}", turn, members))}, .agent = agent});
+  void notify(const std::string& method, const std::string& members,
+              const std::string& turn = "now", const std::string& agent = {}) {
+    translator.translate({.method = method,
+                          .body = {j(fmt::format("{{'turnId':'{}',{}}}", turn, members))},
+                          .agent = agent});
   }
   void start(const std::string& item) { notify("item/started", "'item':{" + item + "}"); }
   void complete(const std::string& item) { notify("item/completed", "'item':{" + item + "}"); }
-  void delta(const std::string& text) { notify("item/agentMessage/delta", "'itemId':'m','delta':'" + text + "'"); }
+  void delta(const std::string& text) {
+    notify("item/agentMessage/delta", "'itemId':'m','delta':'" + text + "'");
+  }
 
   void usage(int total, int last, const std::string& turn = "now") {
     notify("thread/tokenUsage/updated",
-           fmt::format("'tokenUsage':{{'total':{{'inputTokens':{}}},'last':{{'inputTokens':{}}}}}", total, last), turn);
+           fmt::format("'tokenUsage':{{'total':{{'inputTokens':{}}},'last':{{'inputTokens':{}}}}}",
+                       total, last),
+           turn);
   }
 
   TurnFinished end(const std::string& turn = "'status':'completed'") {
@@ -37,7 +43,8 @@ class Thread {
 };
 
 constexpr const char* message = "'type':'agentMessage','id':'m'";
-constexpr const char* command = "'type':'commandExecution','id':'c','status':'completed','exitCode':0";
+constexpr const char* command =
+    "'type':'commandExecution','id':'c','status':'completed','exitCode':0";
 
 std::string with(const std::string& item, const std::string& more) { return item + "," + more; }
 
@@ -49,7 +56,8 @@ TEST_CASE("text comes once, however much of it was streamed") {
     const auto text = "a" + dice.text({"a", "b", " "}, 20);
     Thread thread;
     if (seed % 3 != 0) thread.start(message);
-    for (const auto& piece : dice.pieces(text.substr(0, dice.below(text.size() + 1)), 4)) thread.delta(piece);
+    for (const auto& piece : dice.pieces(text.substr(0, dice.below(text.size() + 1)), 4))
+      thread.delta(piece);
     const auto whole = with(message, "'text':'" + text + "'");
     for (auto times = dice.below(3); times > 0; --times) thread.complete(whole);
     const auto outcome = thread.end("'status':'completed','items':[{" + whole + "}]");
@@ -72,16 +80,18 @@ TEST_CASE_METHOD(Thread, "a retried message does not join its broken attempt") {
 }
 
 TEST_CASE_METHOD(Thread, "command output is never lost or doubled") {
-  const auto [before, aggregate, after, streamed] = GENERATE(table<std::string, std::string, std::string, std::string>({
-      {"one two", "", "", "one two"},       // Deltas only.
-      {"", "one two", "", ""},              // The aggregate only.
-      {"one two", "one two", "", "one two"},
-      {"two", "one two", "", "two"},        // Codex misses early output.
-      {"one ", "one two", "two", "one "},   // A late delta that the result already holds.
-      {"one ", "", "two", "one two"},       // A late delta that it does not.
-  }));
+  const auto [before, aggregate, after, streamed] =
+      GENERATE(table<std::string, std::string, std::string, std::string>({
+          {"one two", "", "", "one two"},  // Deltas only.
+          {"", "one two", "", ""},         // The aggregate only.
+          {"one two", "one two", "", "one two"},
+          {"two", "one two", "", "two"},       // Codex misses early output.
+          {"one ", "one two", "two", "one "},  // A late delta that the result already holds.
+          {"one ", "", "two", "one two"},      // A late delta that it does not.
+      }));
   const auto output = [&](const std::string& text) {
-    if (!text.empty()) notify("item/commandExecution/outputDelta", "'itemId':'c','delta':'" + text + "'");
+    if (!text.empty())
+      notify("item/commandExecution/outputDelta", "'itemId':'c','delta':'" + text + "'");
   };
   start(command);
   output(before);
@@ -113,7 +123,8 @@ TEST_CASE_METHOD(Thread, "steps keep commentary and tools apart from the answer"
     const auto outcome = end();
     CHECK(outcome.text == "Done.");
     CHECK(outcome.usage.has_value() == with_usage);
-    CHECK(outline(events) == "text.delta tool.call tool.result step.finished text.delta step.finished");
+    CHECK(outline(events) ==
+          "text.delta tool.call tool.result step.finished text.delta step.finished");
     CHECK_FALSE(all<StepFinished>(events).back().usage);
   }
   SECTION("with none") { CHECK(end().text.empty()); }
@@ -132,7 +143,8 @@ TEST_CASE_METHOD(Thread, "usage is the turn's own, counted once") {
 }
 
 TEST_CASE_METHOD(Thread, "other threads and turns supply nothing") {
-  const auto [turn, agent] = GENERATE(table<std::string, std::string>({{"old", ""}, {"now", "child"}}));
+  const auto [turn, agent] =
+      GENERATE(table<std::string, std::string>({{"old", ""}, {"now", "child"}}));
   complete(with(message, "'text':'mine'"));
   notify("item/completed", "'item':{'type':'agentMessage','id':'x','text':'theirs'}", turn, agent);
   notify("thread/tokenUsage/updated", "'tokenUsage':{'total':{'inputTokens':9}}", turn, agent);
@@ -160,7 +172,8 @@ TEST_CASE_METHOD(Thread, "only the end of a turn says how it ended") {
   notify("error", "'willRetry':false,'error':{'codexErrorInfo':'unauthorized'}");
   complete(with(message, "'text':'partial'"));
   const auto [turn, code] = GENERATE(table<std::string, ErrorCode>({
-      {"'status':'failed','error':{'codexErrorInfo':'serverOverloaded'}", ErrorCode::server_overloaded},
+      {"'status':'failed','error':{'codexErrorInfo':'serverOverloaded'}",
+       ErrorCode::server_overloaded},
       {"'status':'failed'", ErrorCode::unclassified},
       {"'status':'postponed'", ErrorCode::unclassified},
   }));
@@ -170,8 +183,12 @@ TEST_CASE_METHOD(Thread, "only the end of a turn says how it ended") {
 }
 
 TEST_CASE_METHOD(Thread, "a move is a delete and a create") {
-  complete("'type':'fileChange','id':'p','status':'completed','changes':[{'path':'/a','kind':{'type':'update','move_path':'/b'}}]");
-  complete("'type':'fileChange','id':'q','status':'declined','changes':[{'path':'/c','kind':{'type':'add'}}]");
+  complete(
+      "'type':'fileChange','id':'p','status':'completed','changes':[{'path':'/"
+      "a','kind':{'type':'update','move_path':'/b'}}]");
+  complete(
+      "'type':'fileChange','id':'q','status':'declined','changes':[{'path':'/"
+      "c','kind':{'type':'add'}}]");
   end();
   const auto changes = all<FileChanged>(events);
   REQUIRE(changes.size() == 2);

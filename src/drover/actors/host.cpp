@@ -17,6 +17,9 @@ constexpr Duration term_grace = 1s;      // From SIGTERM to SIGKILL, and from th
 constexpr Duration last_lines = 250ms;   // A grandchild can hold stdout open after the exit.
 constexpr Duration silent_exit = 500ms;  // An exit says more than a closed pipe does.
 
+/// A Codex that keeps released threads is replaced once it has this many.
+constexpr std::size_t max_stuck_threads = 64;
+
 class Host {
  public:
   Host(Self& self, const Services* services, launch::HostSpec spec)
@@ -80,7 +83,9 @@ class Host {
     if (std::ranges::none_of(holders_, same)) self_.unwatch(holder.mapped());
     wire_.detach(lease);
     apply_effects();
-    tell(services_.pool, LeaseEnded{caf::actor(&self_), healthy});
+    if (version_ && !codex::unloads_threads(*version_)) ++stuck_threads_;
+    tell(services_.pool,
+         LeaseEnded{caf::actor(&self_), healthy && stuck_threads_ < max_stuck_threads});
   }
 
   void lose_lease(codex::Lease lease, const Error& error) {
@@ -188,6 +193,7 @@ class Host {
   std::optional<Error> failure_;  ///< Set once the host is on its way out.
   std::optional<io::Exit> exit_;
   bool output_closed_ = false;
+  std::size_t stuck_threads_ = 0;
   Timer deadline_;
   io::Job read_more_ = self_.callback([this] { process_->read(); });
 };

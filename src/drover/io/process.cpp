@@ -96,7 +96,11 @@ pid_t spawn(const Command& command, const File& input, const File& output, const
 class Child : public std::enable_shared_from_this<Child> {
  public:
   Child(asio::io_context& context, const Command& command, ProcessEvents events)
-      : events_(std::move(events)), input_(context), output_(context), errors_(context), rest_(context) {
+      : events_(std::move(events)),
+        input_(context),
+        output_(context),
+        errors_(context),
+        rest_(context) {
     Pipe input(command);
     Pipe output(command);
     Pipe errors(command);
@@ -122,11 +126,12 @@ class Child : public std::enable_shared_from_this<Child> {
     if (trickles_ < max_trickles) return read_now();
     // The pipe leaves the loop meanwhile, or each write to it would still wake the thread.
     rest_.expires_after(rest_time);
-    rest_.async_wait([self = shared_from_this(), pipe = File(output_.release())](const auto&) mutable {
-      if (self->abandoned_) return;
-      self->output_.assign(pipe.release());
-      self->read_now();
-    });
+    rest_.async_wait(
+        [self = shared_from_this(), pipe = File(output_.release())](const auto&) mutable {
+          if (self->abandoned_) return;
+          self->output_.assign(pipe.release());
+          self->read_now();
+        });
   }
 
   void write(const std::string& bytes) {

@@ -82,7 +82,8 @@ class LocalProvisioner final : public Provisioner {
         io::parse_url(provider.base_url.empty() ? login_url : provider.base_url, "the URL");
     // Whether Codex goes through a proxy for this host is for Codex to say, so either will do.
     for (const auto& entry : proxy_variables(environment_)) {
-      if (lowercase(entry.first) == "no_proxy" || url.host == "localhost" || url.host.starts_with("127."))
+      if (lowercase(entry.first) == "no_proxy" || url.host == "localhost" ||
+          url.host.starts_with("127."))
         continue;
       auto proxy = attempt([&] { return io::parse_url(entry.second, "a proxy"); });
       if (!proxy.ok() || io::accepts_connections(proxy.value(), deadline / 4)) return true;

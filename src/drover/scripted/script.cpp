@@ -16,7 +16,8 @@ struct Conversation {
       const auto role = item["role"].text();
       const auto type = item["type"].text();
       if (role == "assistant") ++answers;
-      if (role == "user" || type == "agent_message") {
+      // A subagent's prompt is a message from its parent; a parent's from a subagent is none.
+      if (role == "user" || (type == "agent_message" && item["recipient"].text() != "/root")) {
         const auto parts = item["content"].items();
         if (parts.empty()) continue;
         prompt = parts.back()["text"].text() + parts.back()["encrypted_content"].text();

@@ -1,32 +1,48 @@
 #include <drover/fronts/cli/interrupts.hpp>
 
+#include <semaphore.h>
 #include <unistd.h>
 
+#include <csignal>
+
 namespace drover::cli {
+namespace {
+
+constexpr int status_base = 128;
+
+// A signal handler can reach nothing but globals.
+sem_t wake;
+std::atomic<int> received = 0;
+
+extern "C" void on_signal(int number) {
+  if (received.exchange(number) != 0) _exit(status_base + number);
+  sem_post(&wake);
+}
+
+void handle_signals(void (*handler)(int)) {
+  for (const int number : {SIGINT, SIGTERM, SIGHUP}) {
+    // Under nohup a hangup is ignored, and must stay so.
+    if (std::signal(number, handler) == SIG_IGN && number == SIGHUP) std::signal(number, SIG_IGN);
+  }
+}
+
+}  // namespace
 
 Interrupts::Interrupts(std::function<void()> cancel) {
-  sigemptyset(&signals_);
-  sigaddset(&signals_, SIGINT);
-  sigaddset(&signals_, SIGTERM);
-  // Under nohup it is ignored, and must stay so.
-  struct sigaction hangup{};
-  sigaction(SIGHUP, nullptr, &hangup);
-  if (hangup.sa_handler != SIG_IGN) sigaddset(&signals_, SIGHUP);
-  pthread_sigmask(SIG_BLOCK, &signals_, nullptr);
-
+  sem_init(&wake, 0, 0);
+  handle_signals(on_signal);
   thread_ = std::thread([this, cancel = std::move(cancel)] {
-    for (int number = 0; sigwait(&signals_, &number) == 0 && !closing_;) {
-      if (signal_.exchange(number) != 0) _exit(128 + number);
-      cancel();
-    }
+    TEMP_FAILURE_RETRY(sem_wait(&wake));
+    if (received == 0) return;
+    status_ = status_base + received;
+    cancel();
   });
 }
 
 Interrupts::~Interrupts() {
-  closing_ = true;
-  pthread_kill(thread_.native_handle(), SIGINT);
+  handle_signals(SIG_DFL);
+  sem_post(&wake);
   thread_.join();
-  pthread_sigmask(SIG_UNBLOCK, &signals_, nullptr);
 }
 
 }  // namespace drover::cli

@@ -1,14 +1,13 @@
 #pragma once
 
 #include <atomic>
-#include <csignal>
 #include <functional>
 #include <thread>
 
 namespace drover::cli {
 
 /// While it lives, the first Ctrl-C, SIGTERM or SIGHUP calls `cancel` on a thread of its own, and a
-/// second ends the program at once. Create it on the main thread.
+/// second ends the program at once. There is one at a time.
 class Interrupts {
  public:
   explicit Interrupts(std::function<void()> cancel);
@@ -17,12 +16,10 @@ class Interrupts {
   ~Interrupts();
 
   /// The exit status that the signal calls for, or `otherwise` if none came.
-  int status_or(int otherwise) const { return signal_ != 0 ? 128 + signal_ : otherwise; }
+  int status_or(int otherwise) const { return status_ != 0 ? status_.load() : otherwise; }
 
  private:
-  sigset_t signals_{};
-  std::atomic<int> signal_ = 0;
-  std::atomic<bool> closing_ = false;
+  std::atomic<int> status_ = 0;
   std::thread thread_;
 };
 
