@@ -4,7 +4,6 @@
 #include <drover/io/url.hpp>
 #include <drover/messages/json_tree.hpp>
 
-#include <boost/algorithm/string/replace.hpp>
 #include <support/world.hpp>
 
 using namespace drover;
@@ -18,12 +17,13 @@ std::string comparable(const std::string& body) {
   for (const char* key : {"client_metadata", "prompt_cache_key"}) request.erase(key);
   for (auto& item : request["input"].as_array()) item.as_object().erase("id");
   auto text = serialize_json(request).text;
-  if (const auto home = text.find("/homes/"); home != std::string::npos)
-    text.erase(home, text.find('<', home) - home);
-  const auto end = text.find("/skills/.system");
-  REQUIRE(end != std::string::npos);
-  const auto start = text.rfind('/', text.find_last_of("` ", end) + 1);
-  return boost::replace_all_copy(text, text.substr(start, end - start), "HOME");
+  for (const std::string place : {"/skills/.system", "/codex-arg0"}) {
+    for (auto at = text.find(place); at != std::string::npos; at = text.find(place)) {
+      const auto start = text.find_last_of("` >", at) + 1;
+      text.replace(start, text.find_first_of("` <", at) - start, "PATH");
+    }
+  }
+  return text;
 }
 
 /// Two turns on a Codex with a new home and no tuning, under the settings that safety asks for.
@@ -33,7 +33,8 @@ void run_stock_codex(const World& world, const std::string& sandbox) {
       "filesystem.'{}' = 'deny' }}",
       world.state.string());
   const auto home = world.state / "homes/stock";
-  world.scratch.write(home / "config.toml",
+  world.scratch.write(
+      home / "config.toml",
       fmt::format(R"(
       approval_policy = "on-request"
       allow_login_shell = false
