@@ -43,7 +43,7 @@ need_packages() {
 need_build_tools() {
   local extra=()
   command -v npm >/dev/null || extra+=(npm)
-  need_packages "${build_packages[@]}" "${extra[@]}" "$@"
+  need_packages "${build_packages[@]}" "${extra[@]}"
 }
 
 # A compiler takes up to 1.5 GiB here.
