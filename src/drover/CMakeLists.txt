@@ -3,27 +3,33 @@ drover_layer(messages messages PCH std
   USE Boost::json OpenSSL::Crypto simdjson::simdjson tomlplusplus::tomlplusplus valijson)
 drover_layer(codex codex PCH std LINK drover_messages USE Boost::json)
 drover_layer(io io PCH std LINK drover_messages
-  USE Boost::url Boost::filesystem LibArchive::LibArchive OpenSSL::SSL SQLiteCpp spdlog::spdlog Threads::Threads)
+  USE Boost::url Boost::filesystem LibArchive::LibArchive OpenSSL::SSL SQLiteCpp spdlog::spdlog Threads::Threads
+  EXCEPT io/keeper.cpp)
 drover_layer(launch launch PCH std LINK drover_codex drover_io USE SQLiteCpp
   EXCEPT launch/sandbox_shim.cpp)
 
+# Two small programs that `launch/embedded.cpp` carries.
 add_executable(drover_shim launch/sandbox_shim.cpp)
-set_target_properties(drover_shim PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
-target_compile_options(drover_shim PRIVATE ${drover_warnings} -O2 -fno-exceptions)
-target_link_options(drover_shim PRIVATE -static -s)
-add_dependencies(drover_launch drover_shim)
-set_source_files_properties(launch/embedded_shim.cpp PROPERTIES
-  SKIP_PRECOMPILE_HEADERS ON
-  OBJECT_DEPENDS ${CMAKE_CURRENT_BINARY_DIR}/drover_shim
-  COMPILE_DEFINITIONS DROVER_SHIM_FILE="${CMAKE_CURRENT_BINARY_DIR}/drover_shim")
+add_executable(drover_keeper io/keeper.cpp)
+foreach(helper drover_shim drover_keeper)
+  set_target_properties(${helper} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+  target_compile_options(${helper} PRIVATE ${drover_warnings} -O2 -fno-exceptions)
+  target_link_options(${helper} PRIVATE -static -s)
+  add_dependencies(drover_launch ${helper})
+  set_property(SOURCE launch/embedded.cpp APPEND PROPERTY OBJECT_DEPENDS ${CMAKE_CURRENT_BINARY_DIR}/${helper})
+endforeach()
+set_source_files_properties(launch/embedded.cpp PROPERTIES
+  SKIP_PRECOMPILE_HEADERS ON COMPILE_DEFINITIONS DROVER_HELPER_DIR="${CMAKE_CURRENT_BINARY_DIR}")
 
-drover_layer(actors actors PCH caf LINK drover_launch CAF::core)
+drover_layer(history history PCH std LINK drover_launch)
+
+drover_layer(actors actors PCH caf LINK drover_history CAF::core)
 drover_layer(supervisors supervisors PCH caf LINK drover_actors USE Boost::json)
 drover_layer(engine engine PCH caf LINK drover_supervisors USE Boost::json)
 add_library(drover::drover ALIAS drover_engine)
 
 drover_layer(batch batch PCH std LINK drover_engine USE Boost::json SQLiteCpp)
-drover_layer(measure measure PCH std USE Threads::Threads)
+drover_layer(measure measure PCH std LINK drover_io USE Threads::Threads)
 drover_layer(scripted scripted PCH std LINK drover_io USE Boost::headers OpenSSL::SSL
   EXCEPT scripted/app_server.cpp)
 

@@ -84,7 +84,12 @@ TEST_CASE_METHOD(Simulation, "a host tool's result counts only once Codex confir
   const AnswerTool answer{{"s"}, "c", {true, "42"}};
   auto expected = ReceiptStatus::withdrawn;
 
-  SECTION("cancelled before an answer") { cancel(); }
+  std::size_t sent = 1;
+
+  SECTION("cancelled before an answer") {
+    cancel();
+    sent = 0;
+  }
   SECTION("answered") {
     const auto receipt = ask(answer);
     CHECK_FALSE(receipt->has_value());
@@ -108,7 +113,7 @@ TEST_CASE_METHOD(Simulation, "a host tool's result counts only once Codex confir
   }
   CHECK(only<ToolReceipt>(events()).status == expected);
   CHECK(ask(answer)->value().value().status == expected);
-  CHECK(codex.responses.size() == 1);
+  CHECK(codex.responses.size() == sent);
 }
 
 TEST_CASE_METHOD(Simulation, "nobody sees an event before the journal holds it") {

@@ -5,27 +5,46 @@ CREATE TABLE sessions (
     key INTEGER PRIMARY KEY AUTOINCREMENT,
     id TEXT NOT NULL UNIQUE,
     created INTEGER NOT NULL DEFAULT (unixepoch()),
-    settings TEXT NOT NULL,
-    thread TEXT NOT NULL DEFAULT '',
-    instructions TEXT NOT NULL DEFAULT '');
-INSERT INTO sessions VALUES(1,'kept',1798922515,'{"settings":{"cwd":"/","sandbox":"read-only","history":"journal"},"unstored":[]}','','');
+    updated INTEGER NOT NULL DEFAULT (unixepoch()),
+    owner TEXT NOT NULL DEFAULT '',
+    doorbell TEXT NOT NULL DEFAULT '',
+    cancel_asked INTEGER NOT NULL DEFAULT 0,
+    cancel_failure TEXT NOT NULL DEFAULT '',
+    issuer TEXT NOT NULL DEFAULT '',
+    settings TEXT NOT NULL);
+INSERT INTO sessions VALUES(1,'kept',1799062000,1799062000,'','35e537566fe796e4',0,'','47599d28566ca1ec578c707ec026a757','{"settings":{"cwd":"/","sandbox":"read-only","history":"journal"},"unstored":[]}');
 CREATE TABLE turns (
-    session INTEGER NOT NULL, id TEXT NOT NULL, status TEXT, prompt TEXT NOT NULL,
+    session INTEGER NOT NULL, id TEXT NOT NULL, seq INTEGER NOT NULL,
+    started INTEGER NOT NULL DEFAULT 0, cancelled INTEGER NOT NULL DEFAULT 0, status TEXT,
+    PRIMARY KEY (session, id)) WITHOUT ROWID;
+INSERT INTO turns VALUES(1,'t1',1,2,0,'completed');
+CREATE TABLE prompts (
+    session INTEGER NOT NULL, turn TEXT NOT NULL, prompt TEXT NOT NULL, UNIQUE (session, turn));
+INSERT INTO prompts VALUES(1,'t1','{"input":[{"type":"text","text":"hello"}],"output_schema":null}');
+CREATE TABLE inputs (
+    session INTEGER NOT NULL, id TEXT NOT NULL, turn TEXT NOT NULL, status TEXT, input TEXT NOT NULL,
     UNIQUE (session, id));
-INSERT INTO turns VALUES(1,'t1','completed','{"input":[{"type":"text","text":"hello"}],"output_schema":null}');
 CREATE TABLE events (
-    session INTEGER NOT NULL, seq INTEGER NOT NULL, event TEXT NOT NULL,
-    UNIQUE (session, seq));
-INSERT INTO events VALUES(1,1,'{"seq":1,"session":"kept","time":"2027-01-02T20:41:55.282Z","type":"turn.queued","turn":"t1"}');
-INSERT INTO events VALUES(1,2,'{"seq":2,"session":"kept","time":"2027-01-02T20:41:55.284Z","type":"turn.started","turn":"t1"}');
-INSERT INTO events VALUES(1,3,'{"seq":3,"session":"kept","time":"2027-01-02T20:41:55.419Z","type":"text.delta","turn":"t1","id":"msg_1_1","text":"Scripted answer 1 to: hello"}');
-INSERT INTO events VALUES(1,4,'{"seq":4,"session":"kept","time":"2027-01-02T20:41:55.419Z","type":"step.finished","turn":"t1","usage":{"input_tokens":100,"cached_input_tokens":40,"output_tokens":10,"reasoning_tokens":3}}');
-INSERT INTO events VALUES(1,5,'{"seq":5,"session":"kept","time":"2027-01-02T20:41:55.419Z","type":"turn.finished","turn":"t1","status":"completed","text":"Scripted answer 1 to: hello","output":null,"usage":{"input_tokens":100,"cached_input_tokens":40,"output_tokens":10,"reasoning_tokens":3},"error":null}');
-CREATE TABLE history (session INTEGER NOT NULL, item TEXT NOT NULL);
-INSERT INTO history VALUES(1,'{"type":"message","id":"msg_01a2d823-33ce-78c1-9fba-262d1008f63c","role":"user","content":[{"type":"input_text","text":"hello"}],"internal_chat_message_metadata_passthrough":{"turn_id":"01a2d823-33c0-7ff1-bea4-f944d8a488b0","create_time":1798922515.4067929,"content_item_kinds":["user.text"],"content_item_metadata":[{"provenance":{"type":"user"}}]}}');
-INSERT INTO history VALUES(1,'{"type":"message","id":"msg_1_1","role":"assistant","content":[{"type":"output_text","text":"Scripted answer 1 to: hello"}],"internal_chat_message_metadata_passthrough":{"turn_id":"01a2d823-33c0-7ff1-bea4-f944d8a488b0","content_item_kinds":["unknown"]}}');
+    session INTEGER NOT NULL, seq INTEGER NOT NULL, event TEXT NOT NULL, UNIQUE (session, seq));
+INSERT INTO events VALUES(1,1,'{"seq":1,"session":"kept","time":"2027-01-04T11:26:40.230Z","type":"turn.queued","turn":"t1"}');
+INSERT INTO events VALUES(1,2,'{"seq":2,"session":"kept","time":"2027-01-04T11:26:40.230Z","type":"turn.started","turn":"t1"}');
+INSERT INTO events VALUES(1,3,'{"seq":3,"session":"kept","time":"2027-01-04T11:26:40.513Z","type":"text.delta","turn":"t1","id":"msg_1_1","text":"Scripted answer 1 to: hello"}');
+INSERT INTO events VALUES(1,4,'{"seq":4,"session":"kept","time":"2027-01-04T11:26:40.514Z","type":"step.finished","turn":"t1","usage":{"input_tokens":100,"cached_input_tokens":40,"output_tokens":10,"reasoning_tokens":3}}');
+INSERT INTO events VALUES(1,5,'{"seq":5,"session":"kept","time":"2027-01-04T11:26:40.514Z","type":"turn.finished","turn":"t1","status":"completed","text":"Scripted answer 1 to: hello","output":null,"usage":{"input_tokens":100,"cached_input_tokens":40,"output_tokens":10,"reasoning_tokens":3},"error":null}');
+CREATE TABLE attempts (
+    session INTEGER NOT NULL, turn TEXT NOT NULL, thread TEXT NOT NULL, id TEXT NOT NULL,
+    PRIMARY KEY (session, turn, thread, id)) WITHOUT ROWID;
+INSERT INTO attempts VALUES(1,'t1','01a2e073-932d-7240-9595-8bf3e6c21f04','01a2e073-9357-75f1-907c-0ffdd488ff5d');
+CREATE TABLE history (session INTEGER NOT NULL, turn TEXT NOT NULL, item TEXT NOT NULL);
+INSERT INTO history VALUES(1,'t1','{"type":"message","id":"msg_01a2e073-936a-70e0-9458-8e1472f041c6","role":"user","content":[{"type":"input_text","text":"hello"}],"internal_chat_message_metadata_passthrough":{"turn_id":"01a2e073-9357-75f1-907c-0ffdd488ff5d","create_time":1799062000.4908116,"content_item_kinds":["user.text"],"content_item_metadata":[{"provenance":{"type":"user"}}]}}');
+INSERT INTO history VALUES(1,'t1','{"type":"message","id":"msg_1_1","role":"assistant","content":[{"type":"output_text","text":"Scripted answer 1 to: hello"}],"internal_chat_message_metadata_passthrough":{"turn_id":"01a2e073-9357-75f1-907c-0ffdd488ff5d","content_item_kinds":["unknown"]}}');
+CREATE TABLE messages (session INTEGER NOT NULL, message TEXT NOT NULL);
+CREATE TABLE threads (
+    session INTEGER NOT NULL, id TEXT NOT NULL, home TEXT NOT NULL, rollout TEXT NOT NULL,
+    shape TEXT NOT NULL, live INTEGER NOT NULL, PRIMARY KEY (session, id)) WITHOUT ROWID;
 DELETE FROM sqlite_sequence;
 INSERT INTO sqlite_sequence VALUES('sessions',1);
-CREATE INDEX history_by_session ON history (session);
+CREATE INDEX history_by_turn ON history (session, turn);
+CREATE INDEX messages_by_session ON messages (session);
 COMMIT;
 PRAGMA user_version = 1;

@@ -13,6 +13,12 @@ std::string outline(const Events& events) {
   return fmt::format("{}", fmt::join(types, " "));
 }
 
+std::vector<Notice> notices(const Events& events, std::string_view kind) {
+  auto found = all<Notice>(events);
+  std::erase_if(found, [&](const Notice& notice) { return notice.kind != kind; });
+  return found;
+}
+
 ErrorCode code_of(const TurnFinished& outcome) {
   REQUIRE(outcome.status == TurnStatus::failed);
   REQUIRE(outcome.error);

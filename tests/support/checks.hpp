@@ -61,6 +61,9 @@ std::string joined(const Events& events) {
 /// The types in order, separated by spaces, without `native` and with each run as one.
 std::string outline(const Events& events);
 
+/// The notices of one kind.
+std::vector<Notice> notices(const Events& events, std::string_view kind);
+
 /// The code of a failed turn.
 ErrorCode code_of(const TurnFinished& outcome);
 

@@ -37,6 +37,10 @@ class FakeProcess final : public io::Process {
     if (number == SIGKILL) codex_->exit(-1);
   }
   int id() const override { return 0; }
+  std::size_t memory() const override { return codex_->memory; }
+  std::function<bool(const io::Marks&)> stray_ender() const override {
+    return [codex = codex_](const io::Marks&) { return !codex->has_unknown_stray; };
+  }
 
  private:
   std::shared_ptr<FakeCodex> codex_;

@@ -52,6 +52,8 @@ struct FakeCodex {
   Strings responses;
   std::vector<int> signals;
   std::map<std::string, int> turns;
+  std::size_t memory = 0;
+  bool has_unknown_stray = false;
   bool exited = false;
   bool reading = false;
   std::string unread;
@@ -104,6 +106,7 @@ class Simulation : public VirtualTime, launch::Provisioner {
   void inside(const std::function<void(Self&)>& work);
 
   launch::ThreadPlan plan(const SessionId& session, const codex::Choices& choices) override;
+  void ready() override {}
   io::Command prepare(const launch::HostSpec& /*host*/) override { return {}; }
   void adopt(const launch::HostSpec& /*host*/) override {}
   void connection_lost(const codex::Provider& /*provider*/) override {}

@@ -1,5 +1,6 @@
 #include <drover/launch/environment.hpp>
 #include <drover/launch/install.hpp>
+#include <drover/messages/json_tree.hpp>
 
 #include <support/world.hpp>
 
@@ -13,6 +14,12 @@ fs::path data_dir() { return launch::with_folders({}, io::current_environment())
 fs::path built(const std::string& program) { return fs::path(DROVER_BINARY_DIR) / program; }
 
 std::string script(const std::string& steps) { return "script: [" + j(steps) + "]"; }
+
+std::string token(const std::string& claims) {
+  auto payload = base64(j(claims));
+  std::erase(payload, '=');
+  return "e30." + payload + ".x";
+}
 
 std::string running(const std::string& command) {
   return "script: [" + JsonWriter().add("run", command).done().text + "]";
@@ -108,11 +115,36 @@ std::string World::answer(const std::string& prompt, const Strings& options) con
   return outcome.text;
 }
 
+Events World::stored(const std::string& session) const {
+  auto events = parse_events(drover({"sessions", "events", session}).output);
+  require_gapless(events);
+  return events;
+}
+
 std::string World::sh(const std::string& line) const {
   const auto finished = io::run_command({{"sh", "-ec", line}, environment, workspace}, patience);
   CAPTURE(line, finished.output, finished.exit.errors);
   REQUIRE(finished.exit.code == 0);
   return finished.output;
+}
+
+fs::path World::write_image() const {
+  sh("echo "
+     "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+"
+     "M9QDwADhgGAWjR9awAAAABJRU5ErkJggg== | base64 -d > dot.png");
+  return workspace / "dot.png";
+}
+
+Strings World::login_options() const {
+  const auto identity = token(
+      "{'https://api.openai.com/auth':{'chatgpt_plan_type':'plus','chatgpt_account_id':'a'}}");
+  const auto login = scratch.write(
+      "home/.codex/auth.json",
+      j("{'auth_mode':'chatgpt','last_refresh':'2090-01-01T00:00:00Z','tokens':{'id_token':'" +
+        identity + "','access_token':'" + token("{'exp':4000000000}") +
+        "','refresh_token':'first','account_id':'a'}}"));
+  return {"--set", "endpoints.default.login=" + login.string(), "--set",
+          "session.config.features.enable_request_compression=false"};
 }
 
 Settings World::settings() const {
@@ -131,6 +163,27 @@ std::string World::last_request() const {
   const auto all = requests();
   REQUIRE_FALSE(all.empty());
   return all.back().body;
+}
+
+void World::await_requests(std::size_t count) const {
+  REQUIRE(eventually([&] { return requests().size() >= count; }));
+}
+
+Strings conversation_in(const std::string& request) {
+  Strings items;
+  for (const auto& given : JsonView(request)["input"].items()) {
+    const auto text =
+        given["content"].items().empty() ? "" : given["content"].items().back()["text"].text();
+    const bool is_context = !given["role"].exists() ? given["type"].text() == "additional_tools"
+                            : given["role"].text() == "developer"
+                                ? !text.starts_with("<turn_aborted>")
+                                : text.starts_with("<environment_context>");
+    if (is_context) continue;
+    auto item = parse_json(given.raw(), "an item").as_object();
+    item.erase("id");
+    items.push_back(serialize_json(item).text);
+  }
+  return items;
 }
 
 Events parse_events(const std::string& output) {

@@ -4,9 +4,14 @@
 #include <drover/io/process.hpp>
 #include <drover/scripted/model_server.hpp>
 
-#include <support/checks.hpp>
+#include <support/processes.hpp>
 
 #include <condition_variable>
+
+/// Runs the rest of a test once for each kind of history, which it calls `history`.
+#define EACH_HISTORY()                                              \
+  const auto history = GENERATE(History::native, History::journal); \
+  CAPTURE(history)
 
 /// Runs the rest of a test once for each pinned Codex.
 #define EACH_CODEX()                                    \
@@ -17,9 +22,6 @@ namespace drover::test {
 
 inline constexpr const char* made_up_key = "sk-made-up-0123456789";
 
-/// Only a test that is failing waits this long.
-inline constexpr Duration patience = 180s;
-
 fs::path built(const std::string& program);
 
 /// A prompt that scripts the model, or the scripted app-server, with these steps.
@@ -27,6 +29,9 @@ std::string script(const std::string& steps);
 
 /// A prompt that makes the model run `command` and answer with its output.
 std::string running(const std::string& command);
+
+/// An unsigned JSON Web Token.
+std::string token(const std::string& claims);
 
 /// A program that runs while the test goes on.
 class Background {
@@ -71,14 +76,26 @@ class World {
   /// The answer of a turn that must complete.
   std::string answer(const std::string& prompt, const Strings& options = {}) const;
 
+  /// All that the journal has of a session.
+  Events stored(const std::string& session) const;
+
   /// Runs another program in the workspace, which must succeed.
   std::string sh(const std::string& line) const;
+
+  /// Puts `dot.png` into the workspace.
+  fs::path write_image() const;
+
+  /// Gives `drover` a made-up `codex login` for the model, in place of its key.
+  Strings login_options() const;
 
   /// For the library.
   Settings settings() const;
 
   std::vector<scripted::ModelRequest> requests() const;
   std::string last_request() const;
+
+  /// Waits until the model has had so many requests.
+  void await_requests(std::size_t count) const;
 
   Scratch scratch;
   fs::path workspace = scratch / "workspace";
@@ -94,6 +111,9 @@ class World {
   std::vector<scripted::ModelRequest> requests_;
   std::optional<scripted::ModelServer> model_;
 };
+
+/// The input items of a model request, without ids and Codex's own context.
+Strings conversation_in(const std::string& request);
 
 Events parse_events(const std::string& output);
 

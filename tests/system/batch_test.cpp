@@ -96,10 +96,58 @@ TEST_CASE_METHOD(World, "Ctrl-C keeps what has ended and starts no more") {
   CHECK_FALSE(statuses.contains("d"));
 }
 
+TEST_CASE_METHOD(World, "a batch that was killed finishes what it began, and nothing else does") {
+  EACH_CODEX();
+  const auto slow = [](const std::string& id) {
+    const auto steps =
+        script("{'run':'echo " + id + " >> log'},{'say':'Done with " + id + ".','hang':'once'}");
+    return JsonWriter()
+               .add("id", id)
+               .add("prompts", json_strings({"first", steps, "last"}))
+               .done()
+               .text +
+           '\n';
+  };
+  const Strings arguments{"batch", workspace / "t", "--out", "out", "--concurrency", "2"};
+  scratch.write("workspace/t",
+                task("quick", "a") + slow("b") + slow("dropped") + task("late", "d"));
+  Background batch(command(arguments));
+  await_requests(7);
+  Strings cut_off;
+  REQUIRE(eventually([&] {
+    cut_off.clear();
+    for (const auto& session : Engine(settings()).list()) {
+      if (session.turn_count == 2 && all<TextDelta>(stored(session.id.value)).size() == 2)
+        cut_off.push_back(session.id.value);
+    }
+    return cut_off.size() == 2;
+  }));
+  batch.process().signal(SIGKILL);
+  batch.wait();
+
+  const auto unrelated = drover({"run", "--session", cut_off[0], "hello"});
+  CHECK(unrelated.exit.code == 2);
+  CHECK_THAT(unrelated.exit.errors,
+             Contains("wait for `drover batch --out " + (workspace / "out").string()));
+  CHECK(drover({"batch", "-", "--out", "other"}, task("b", "x")).exit.code == 0);
+  CHECK(requests().size() == 8);
+
+  scratch.write("workspace/t", task("quick", "a") + slow("b") + task("late", "d"));
+  CHECK_THAT(drover(arguments).exit.errors, Contains("2 completed, 0 failed, 1 done before"));
+  CHECK(requests().size() == 11);
+  CHECK(lines_of(contents(workspace / "log")).size() == 2);
+  CHECK_THAT(
+      contents(workspace / "out"),
+      Contains(j("'Scripted answer 1 to: first','Done with b.','Scripted answer 3 to: last'")));
+  CHECK_THAT(drover({"sessions", "list"}).output, !Contains("unfinished"));
+  CHECK(fs::is_empty(state / "batches"));
+}
+
 TEST_CASE_METHOD(World, "results that cannot be written stop the batch") {
   const auto result = drover({"batch", "-", "--concurrency", "1", "--out", "/dev/full"},
                              task("a", "a") + task("b", "b"));
   CHECK(result.exit.code == 1);
-  CHECK_THAT(result.exit.errors, Contains("No space left"));
+  CHECK_THAT(result.exit.errors,
+             Contains("No space left") && Contains("1 not recorded, 1 not started"));
   CHECK(requests().size() == 1);
 }

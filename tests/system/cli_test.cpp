@@ -1,9 +1,8 @@
-#include <drover/io/store.hpp>
+
 
 #include <support/world.hpp>
 
 #include <csignal>
-#include <list>
 
 using namespace drover;
 using namespace drover::test;
@@ -81,16 +80,8 @@ TEST_CASE_METHOD(World, "a session has one owner, and what it showed survives it
   const auto next = parse_events(drover({"run", "--json", "--session", "s", "three"}).output);
   CHECK(code_of(all<TurnFinished>(next).at(0)) == ErrorCode::process_exited);
   CHECK(all<TurnFinished>(next).at(1).text == "Scripted answer 3 to: three");
-  const auto stored = io::Store(state).events({"s"}, 0, 1U << 30U);
-  require_gapless(stored);
-  for (const auto& event : shown) CHECK(stored.at(event.seq - 1).json == event.json);
-}
-
-TEST_CASE_METHOD(World, "several processes start on one new state folder at once") {
-  std::list<Background> runs;
-  for (int i = 0; i < 6; ++i)
-    runs.emplace_back(command({"run", "hello", "--set", "session.group=g"}));
-  for (auto& run : runs) CHECK(run.wait().output == "Scripted answer 1 to: hello\n");
+  const auto kept = stored("s");
+  for (const auto& event : shown) CHECK(kept.at(event.seq - 1).json == event.json);
 }
 
 TEST_CASE_METHOD(World, "an untested Codex gets a notice, or an error on request") {

@@ -4,6 +4,7 @@
 #include <support/world.hpp>
 
 #include <list>
+#include <set>
 
 using namespace drover;
 using namespace drover::test;

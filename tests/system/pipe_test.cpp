@@ -72,7 +72,8 @@ TEST_CASE_METHOD(Scripted, "a broken process ends the turn with a typed error") 
       {"{'write':'$pad','pad':200000}", ErrorCode::limit_exceeded},
   }));
   CAPTURE(steps);
-  CHECK(code_of(only<TurnFinished>(turn(script(steps), {"--set", "limits.line_bytes=100000"}))) ==
+  CHECK(code_of(only<TurnFinished>(turn(script(steps), {"--set", "limits.line_bytes=100000",
+                                                        "--set", "session.recovery=fail"}))) ==
         code);
 }
 
@@ -89,6 +90,19 @@ TEST_CASE_METHOD(Scripted, "a shared process is replaced before it has served to
   CHECK(result.exit.code == 0);
   // The summary is the one other line.
   CHECK(lines_of(result.exit.errors).size() == hosts + 1);
+}
+
+TEST_CASE_METHOD(World, "a Codex that fails to start twice is tried again") {
+  codex = scratch.write(
+      "codex",
+      fmt::format(R"sh(#!/bin/sh
+      case $CODEX_HOME in */homes/*) echo >> {0}; [ $(wc -l < {0}) -gt 2 ] || exit 1;; esac
+      exec {1})sh",
+                  (scratch / "starts").string(), built("drover-scripted-codex").string()),
+      0755);
+  CHECK(answer("hello", {"--set", "data_dir=" + (scratch / "data").string(), "--set",
+                         "session.recovery=fail"}) == "Scripted answer 1 to: hello");
+  CHECK(lines_of(contents(scratch / "starts")).size() == 3);
 }
 
 TEST_CASE_METHOD(World, "a Codex that cannot start says why") {

@@ -3,16 +3,6 @@
 using namespace drover;
 using namespace drover::test;
 
-namespace {
-
-std::string token(const std::string& claims) {
-  auto payload = base64(j(claims));
-  std::erase(payload, '=');
-  return "e30." + payload + ".x";
-}
-
-}  // namespace
-
 TEST_CASE_METHOD(World, "no key reaches a command, an event or the disk") {
   EACH_CODEX();
   environment["UNRELATED_TOKEN"] = "unrelated-secret";
@@ -43,6 +33,21 @@ TEST_CASE_METHOD(World, "a key that the endpoint repeats is not shown") {
   CHECK_THAT(result.output, Contains("bad key [redacted]") && !Contains(made_up_key));
   CHECK_THAT(result.exit.errors, !Contains(made_up_key));
   CHECK(files_holding(scratch.path(), made_up_key).empty());
+}
+
+TEST_CASE_METHOD(World, "a task's proxy is for its commands, and never gets the key") {
+  World proxy;
+  const auto address = proxy.url.substr(0, proxy.url.rfind('/'));
+  const auto task =
+      JsonWriter().add("prompt", running("echo $http_proxy")).add("env.http_proxy", address).done();
+  CHECK_THAT(drover({"batch", "-"}, task.text).output, Contains(address));
+  CHECK(proxy.requests().empty());
+}
+
+TEST_CASE_METHOD(World, "a key in the place of its variable's name is not shown") {
+  const std::string key = GENERATE("gsk_madeUp0123456789", "MADEUP0123456789ABCD", "sk-made-up");
+  CHECK_THAT(drover({"run", "a", "--set", "endpoints.default.api_key_env=" + key}).exit.errors,
+             Contains("api_key_env") && !Contains(key));
 }
 
 TEST_CASE("commands cannot reach state, settings or logins, even inside the workspace") {

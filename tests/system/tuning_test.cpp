@@ -56,8 +56,8 @@ void run_stock_codex(const World& world, const std::string& sandbox) {
   const auto thread = JsonView(codex.wait_for(j("{'id':2,")))["result"]["thread"]["id"].text();
   std::uint64_t id = 2;
   for (const char* prompt : {"one", "two"}) {
-    codex.process().write(
-        codex::encode(++id, codex::start_turn(thread, {prompt}, Sandbox::read_only)));
+    codex.process().write(codex::encode(
+        ++id, codex::start_turn(thread, {codex::input_items({prompt})}, Sandbox::read_only)));
     const auto turn =
         JsonView(codex.wait_for(j(fmt::format("{{'id':{},", id))))["result"]["turn"]["id"].text();
     codex.wait_for(j(fmt::format("'turn/completed','params':{{'threadId':'{}','turn':{{'id':'{}'",

@@ -56,9 +56,7 @@ TEST_CASE_METHOD(World,
 
 TEST_CASE_METHOD(World, "images reach the model, and other attachments start nothing") {
   EACH_CODEX();
-  sh("echo "
-     "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+"
-     "M9QDwADhgGAWjR9awAAAABJRU5ErkJggg== | base64 -d > dot.png");
+  write_image();
   const auto refused = drover({"run", "look", "--image", scratch.write("paper.png", "%PDF-1.7")});
   CHECK(refused.exit.code == 2);
   CHECK_THAT(refused.exit.errors, Contains("paper.png is not a PNG"));

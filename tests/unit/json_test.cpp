@@ -82,11 +82,12 @@ TEST_CASE("every type of event reads back as it was written") {
       ToolOutput{"c", "o"},
       ToolResult{"c", true, "3"},
       ToolReceipt{"c", ReceiptStatus::mismatched, true},
+      InputReceipt{"i", InputStatus::applied},
       ApprovalRequested{"a", "patch", "c", {"{}"}},
       ApprovalResolved{"a", Decision::allow, "policy"},
       FileChanged{"/f", Change::remove},
       StepFinished{usage},
-      Notice{"retry", "again"},
+      Notice{"recovered", "again", {"c"}, {"m", "r"}},
       Native{"x/y", {"[1]"}},
       TurnFinished{TurnStatus::failed, "t", RawJson{"{}"}, usage,
                    Error{ErrorCode::connection_failed, "no", 503}}};
@@ -117,8 +118,23 @@ TEST_CASE("answers are checked against their schema") {
   }
 }
 
+TEST_CASE("numbers and patterns are judged as JSON Schema means them") {
+  const auto [schema, good, bad] = GENERATE(table<std::string, std::string, std::string>({
+      {"{'type':'integer'}", "1.0", "1.5"},
+      {"{'type':['integer','null']}", "18446744073709551615", "'1'"},
+      {"{'multipleOf':0.01}", "19.99", "19.995"},
+      {"{'multipleOf':2}", "4.0", "4.5"},
+      {"{'multipleOf':2}", "9007199254740994", "9007199254740993"},
+      {"{'pattern':'^.{2}$'}", "'日本'", "'é'"},
+  }));
+  CAPTURE(schema);
+  CHECK_NOTHROW(matching_schema({j(schema)}, j(good), "it"));
+  CHECK_THROWS(matching_schema({j(schema)}, j(bad), "it"));
+}
+
 TEST_CASE("a schema that could not be used is refused") {
-  const auto text = GENERATE(as<std::string>{}, "[]", "{", "{'type':'nonsense'}", "{'$ref':'#'}",
+  const auto text = GENERATE(as<std::string>{}, "[]", "{", "{'type':'nonsense'}",
+                             "{'properties':{'enum':{'pattern':'('}}}", "{'$ref':'#'}",
                              "{'properties':{'a':{'allOf':[{'$ref':'#/properties/a'}]}}}",
                              "{'$ref':'https://example.com/schema'}");
   CAPTURE(text);
@@ -147,4 +163,21 @@ TEST_CASE("keys are redacted, and ordinary words are not") {
   auto text = json_string("completed x 12345678 sk-made-up\"1").text;
   CHECK(secrets.redact(text));
   CHECK(text == "\"completed x 12345678 [redacted]\"");
+}
+
+TEST_CASE("a key is redacted however its text is cut, and other text arrives whole") {
+  Secrets secrets;
+  secrets.add("sk-made-up-key");
+  for (unsigned seed = 0; seed < 2000; ++seed) {
+    Dice dice(seed);
+    auto text = dice.text({"sk-made-up-key", "sk-made-", "s", "sk", " "}, 6);
+    PieceRedactor redactor;
+    std::string shown;
+    for (const auto& piece : dice.pieces(text, 5)) shown += redactor.feed(secrets, piece);
+    shown += redactor.flush();
+    CAPTURE(seed, text, shown);
+    REQUIRE_THAT(shown, !Contains("up-key"));
+    if (!secrets.redact(text)) REQUIRE(shown == text);
+    REQUIRE(std::ranges::count(shown, '[') == std::ranges::count(text, '['));
+  }
 }

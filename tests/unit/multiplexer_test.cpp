@@ -66,10 +66,17 @@ TEST_CASE_METHOD(Connection, "a lease that ends leaves nothing behind") {
   wire.respond(first, "0", {{"{}"}});
   CHECK(lines_of(wire.take_effects().output) ==
         Strings{j("{'id':0,'result':{'decision':'decline'}}"),
-                j("{'id':4,'method':'turn/interrupt','params':{'threadId':'A','turnId':'T'}}"),
-                j("{'id':5,'method':'thread/unsubscribe','params':{'threadId':'A'}}")});
-  CHECK_THAT(receive("{'id':3,'result':{'thread':{'id':'C'}}}").output,
-             Contains(j("'thread/unsubscribe','params':{'threadId':'C'}")));
+                j("{'id':4,'method':'turn/interrupt','params':{'threadId':'A','turnId':'T'}}")});
+  CHECK(receive("{'id':3,'result':{'thread':{'id':'C','ephemeral':true}}}").output.empty());
+  const auto ending = receive(
+      "{'method':'turn/completed','params':{'threadId':'A','turn':{'status':'interrupted'}}}");
+  CHECK(ending.deliveries.empty());
+  CHECK_THAT(ending.output, Contains(j("clean','params':{'threadId':'A'}")) &&
+                                Contains(j("unsubscribe','params':{'threadId':'A'}")) &&
+                                Contains(j("unsubscribe','params':{'threadId':'C'}")));
+  CHECK(receive("{'id':5,'result':{}}\n{'id':6,'result':{}}").released.empty());
+  CHECK(receive("{'id':7,'result':{}}").released.at(0).threads == Strings{"A", "C"});
+  CHECK(wire.threads() == Strings{"B"});
 }
 
 TEST_CASE_METHOD(Connection, "an oversized line breaks the lease that it is for, and no other") {

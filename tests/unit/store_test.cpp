@@ -12,7 +12,7 @@ TEST_CASE("a session has one owner at a time") {
   io::Store second(state.path());
   auto claim = first.claim({"a"}, {"{}"});
   CHECK(error_of([&] { second.claim({"a"}, {"[]"}); }).code == ErrorCode::session_busy);
-  CHECK(second.settings({"a"}) == RawJson{"{}"});
+  CHECK(second.settings(claim.key) == RawJson{"{}"});
   CHECK_NOTHROW(second.claim({"b"}, {"{}"}));
   claim.ownership.reset();
   CHECK(second.claim({"a"}, {"{}"}).key == claim.key);
@@ -40,9 +40,9 @@ TEST_CASE("format 1 opens whole") {
       .connection()
       .exec(contents(DROVER_SOURCE_DIR "/tests/formats/1.sql"));
   io::Store store(state.path());
-  const auto claim = store.claim({"kept"}, store.settings({"kept"}).value());
-  CHECK(claim.turn_count == 1);
-  CHECK(store.history(claim.key).size() == 2);
+  const auto claim = store.claim({"kept"}, store.settings(store.key_of({"kept"})));
+  CHECK(claim.turns.size() == 1);
+  CHECK(store.history(claim.key, {"t1"}).size() == 2);
   const auto events = store.events({"kept"}, 0, 1U << 20U);
   require_gapless(events);
   CHECK(only<TurnFinished>(events).text == "Scripted answer 1 to: hello");

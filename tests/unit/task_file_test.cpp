@@ -31,6 +31,7 @@ TEST_CASE("a file gives the same tasks however it was saved") {
       "id,prompt,network\n1,'a, b',true\n2,c,\n",
       "\xef\xbb\xbfID;Prompt;Network\r\n1;a, b;TRUE\r\n;;\r\n2;c\r\n",
       "id\tprompt\tnetwork\r1\ta, b\tyes\r2\tc\t\r",
+      ",id,prompt,network\n0,1,'a, b',True\n1,2,c,\n",
       "sep=|\nid|prompt|network|\n1|a, b|1|\n2|c||\n",
       "Prompts,,\n,,\n'id', 'prompt' , network\n1, 'a, b' , true\nid,prompt,network\n 2 , c\n\n",
       "My tasks\nMarch\n\nprompt,network,id\n'a, b',true,1\nc,,2");
@@ -48,6 +49,12 @@ TEST_CASE("in one column, separators and inner quotes are text") {
   REQUIRE(tasks.size() == 2);
   CHECK(tasks[0].prompts.at(0).text == "Say \"hi\", then; stop");
   CHECK(tasks[1].prompts.at(0).text == "two\nlines");
+}
+
+TEST_CASE("a task that looks like something else is still a task") {
+  const std::string text = GENERATE("Write a title, prompt, and answer", "\"Hello\" is a word");
+  CHECK(read_tasks("prompt\n" + text).at(0).prompts.at(0).text == text);
+  CHECK(read_tasks("id\tprompt\n1\t" + text).at(0).prompts.at(0).text == text);
 }
 
 TEST_CASE("cells hold lists, variables and Codex settings") {
@@ -71,6 +78,7 @@ TEST_CASE("mistakes name their line") {
       {"[\n{'prompt':'a'}]", "JSON array"},
       {"id,prompt\n1,'a\nb'\n2,c,d\n", "line 4: cell 3 has no column"},
       {"id,prompt\n1,'a\n2,'b'\n", "line 2: text follows a closing quote"},
+      {"id,prompt,model\n1,Say hello, world,\n", "line 2: the row has more cells"},
       {"id,prompt\n1,a\n2,'b\n", "line 3: a quote is never closed"},
       {"id,prompt\n1,caf\xe9\n", "line 2: the text is not UTF-8"},
       {std::string("\xff\xfep\0r\0", 6), "not UTF-8"},
@@ -112,22 +120,34 @@ TEST_CASE("earlier results decide what runs again") {
       j("{'id':'done','status':'completed','hash':'h'}\n{'id':'gone','status':'completed','hash':'"
         "h'}\n");
 
-  SECTION("completed and foreign lines stay") {
-    const auto path = scratch.write(
-        "out", kept + kept.substr(0, kept.find('\n') + 1) +
-                   j("{'id':'failed','status':'failed','hash':'h'}\n"
-                     "{'id':'changed','status':'completed','hash':'old'}\n{'id':'to"));
-    const auto file = batch::open_results(path, queue);
-    CHECK(contents(path) == kept);
+  SECTION("each line stays until another has replaced it") {
+    const auto outdated = j("{'id':'failed','status':'failed','hash':'h'}\n");
+    const auto changed = j("{'id':'changed','status':'completed','hash':'old'}\n");
+    const auto path =
+        scratch.write("out", lines_of(kept)[0] + '\n' + kept + outdated + changed + j("{'id':'to"));
+    batch::ResultsFile file(path, queue);
+    CHECK(contents(path) == kept + outdated + changed);
     for (const char* id : {"failed", "changed", "torn"}) CHECK(queue.next().value().id == id);
     CHECK_FALSE(queue.next());
-    CHECK_THAT(error_of([&] { batch::open_results(path, queue); }).message,
+    const auto newer = j("{'id':'failed','status':'completed','hash':'h'}");
+    file.add(newer);
+    file.tidy();
+    CHECK(contents(path) == kept + changed + newer + '\n');
+    CHECK_THAT(error_of([&] { return batch::ResultsFile(path, queue); }).message,
                Contains("another batch"));
+  }
+  SECTION("a scripted answer does not replace a real one") {
+    queue.add({"gone", "offline-h", "{}"}, 9);
+    const auto path = scratch.write("out", kept);
+    CHECK_THAT(error_of([&] { return batch::ResultsFile(path, queue); }).message,
+               Contains("--offline"));
+    CHECK(contents(path) == kept);
   }
   SECTION("another kind of file is left alone") {
     const auto other = kept + j("{'id':'done','prompt':'mine'}");
     const auto path = scratch.write("out", other);
-    CHECK_THAT(error_of([&] { batch::open_results(path, queue); }).message, Contains("line 3"));
+    CHECK_THAT(error_of([&] { return batch::ResultsFile(path, queue); }).message,
+               Contains("line 3"));
     CHECK(contents(path) == other);
   }
 }

@@ -11,31 +11,35 @@
 
 namespace drover {
 
-/// Where a supervised actor is found now. Copies stay valid across its restarts.
-class Address {
+/// A value that one actor replaces and any thread reads. Copies share it.
+template <class T>
+class Slot {
  public:
-  /// Empty while it does not run.
-  caf::actor get() const {
-    const std::lock_guard lock(slot_->mutex);
-    return slot_->actor;
+  T get() const {
+    const std::lock_guard lock(shared_->mutex);
+    return shared_->value;
   }
 
-  /// For its supervisor.
-  void set(caf::actor actor) const {
-    const std::lock_guard lock(slot_->mutex);
-    slot_->actor.swap(actor);
+  void set(T value) const {
+    const std::lock_guard lock(shared_->mutex);
+    std::swap(shared_->value, value);
   }
 
-  operator caf::actor() const { return get(); }
+  operator T() const { return get(); }
 
  private:
-  struct Slot {
+  struct Shared {
     std::mutex mutex;
-    caf::actor actor;
+    T value;
   };
 
-  std::shared_ptr<Slot> slot_ = std::make_shared<Slot>();
+  std::shared_ptr<Shared> shared_ = std::make_shared<Shared>();
 };
+
+/// Where a supervised actor is found now, across its restarts. Empty while it does not run.
+using Address = Slot<caf::actor>;
+
+using SharedChoices = std::shared_ptr<const codex::Choices>;
 
 /// All that actors may use of the world. It outlives them.
 struct Services {
@@ -47,7 +51,9 @@ struct Services {
   io::Launcher launcher;
   io::Executor blocking;   ///< For Drover's own work that may block.
   io::Executor user_code;  ///< For host tools and callbacks, which may block for long.
+  io::Claimant claimant{};
   Address pool{};
+  Address records{};
   mutable std::atomic<std::uint64_t> last_lease{};
 };
 
@@ -55,8 +61,8 @@ struct Services {
 struct SessionContext {
   const Services& services;
   SessionId id;
-  codex::Choices choices;
-  io::SessionKey key;
+  io::SessionKey key{};
+  Slot<SharedChoices> choices{};  ///< They change only between turns.
 
   // The built-in children.
   Address stream{};

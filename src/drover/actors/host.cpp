@@ -12,10 +12,11 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr Duration exit_grace = 2s;      // From closing stdin to SIGTERM.
-constexpr Duration term_grace = 1s;      // From SIGTERM to SIGKILL, and from that to giving up.
-constexpr Duration last_lines = 250ms;   // A grandchild can hold stdout open after the exit.
-constexpr Duration silent_exit = 500ms;  // An exit says more than a closed pipe does.
+constexpr Duration exit_grace = 2s;     // From closing stdin to SIGTERM.
+constexpr Duration term_grace = 1s;     // From SIGTERM to SIGKILL.
+constexpr Duration kill_grace = 2s;     // From that to giving up.
+constexpr Duration last_lines = 250ms;  // A grandchild can hold stdout open after the exit.
+constexpr Duration silent_exit = 1s;    // An exit says more than a closed pipe does.
 
 /// A Codex that keeps released threads is replaced once it has this many.
 constexpr std::size_t max_stuck_threads = 64;
@@ -27,6 +28,7 @@ class Host {
         services_(*services),
         spec_(std::move(spec)),
         wire_(services_.settings.limits.line_bytes) {
+    age_ = self_.after(services_.settings.timeouts.host_age, [this] { retire(); });
     self_.offload(
         services_.blocking,
         [services, spec = spec_] { return services->provisioner.prepare(spec); },
@@ -36,7 +38,7 @@ class Host {
   caf::behavior make_behavior() {
     return {
         [this](const Attach& attach) { on_attach(attach); },
-        [this](const Detach& detach) { end_lease(detach.lease, detach.healthy); },
+        [this](const Detach& detach) { on_detach(detach.lease, detach.reason); },
         [this](SendRequest& send) {
           wire_.call(send.lease, std::move(send.id), std::move(send.request));
           apply_effects();
@@ -48,9 +50,17 @@ class Host {
     };
   }
 
-  void stop() { fail({ErrorCode::closed, "the engine is shutting down"}); }
+  void stop() { shut_down({ErrorCode::closed, "the engine is shutting down"}); }
 
  private:
+  struct Holder {
+    caf::actor actor;
+    SessionId session;
+    std::optional<Error> leaving{};  ///< Why it gives up its lease.
+    bool abandoned = false;          ///< Codex did not confirm that its turns have ended.
+    Timer deadline{};
+  };
+
   void launch(Result<io::Command> command) {
     if (failure_) return;
     try {
@@ -59,7 +69,7 @@ class Host {
                             self_.callback([this] { on_output_closed(); }),
                             self_.callback([this](io::Exit exit) { on_exit(std::move(exit)); })});
     } catch (...) {
-      return fail(current_error());
+      return shut_down(current_error());
     }
     io::log_debug(fmt::format("Codex runs as process {} in {}", process_->id(), spec_.home));
     process_->read();
@@ -67,34 +77,90 @@ class Host {
   }
 
   void on_attach(const Attach& attach) {
-    holders_[attach.lease] = attach.holder;
-    if (failure_) return lose_lease(attach.lease, *failure_);
-    self_.watch(attach.holder,
-                [this, lease = attach.lease](const auto&) { end_lease(lease, true); });
+    holders_[attach.lease] = {attach.holder, attach.session};
+    if (failure_) return;
+    self_.watch(attach.holder, [this, lease = attach.lease](const auto&) {
+      on_detach(lease, {ErrorCode::closed, "the session has ended"});
+    });
     wire_.attach(attach.lease);
     warn_of_version(attach.lease);
+    if (retiring_) tell(attach.holder, HostRetiring{});
   }
 
-  void end_lease(codex::Lease lease, bool healthy) {
-    const auto holder = holders_.extract(lease);
-    if (holder.empty()) return;
-    // Its holder may have been given a new lease here before the old one ended.
-    const auto same = [&](const auto& entry) { return entry.second == holder.mapped(); };
-    if (std::ranges::none_of(holders_, same)) self_.unwatch(holder.mapped());
-    wire_.detach(lease);
+  void on_detach(codex::Lease lease, const Error& reason) {
+    begin_leaving(lease, reason);
     apply_effects();
-    if (version_ && !codex::unloads_threads(*version_)) ++stuck_threads_;
-    tell(services_.pool,
-         LeaseEnded{caf::actor(&self_), healthy && stuck_threads_ < max_stuck_threads});
   }
 
-  void lose_lease(codex::Lease lease, const Error& error) {
-    const auto holder = holders_.find(lease);
-    if (holder == holders_.end()) return;
-    // The pool hears first, so that the session's next lease is not placed on a dead host.
-    const auto receiver = holder->second;
-    end_lease(lease, !failure_);
-    tell(receiver, LeaseLost{error, lease});
+  void begin_leaving(codex::Lease lease, const Error& reason) {
+    const auto found = holders_.find(lease);
+    if (found == holders_.end() || found->second.leaving) return;
+    found->second.leaving = reason;
+    if (!spec_.shared) return dismiss();
+    if (failure_) return;
+    wire_.detach(lease);
+    if (reason.code == ErrorCode::request_timeout) return abandon(lease);
+    found->second.deadline = self_.after(services_.settings.timeouts.interrupt, [this, lease] {
+      abandon(lease);
+      apply_effects();
+    });
+  }
+
+  void abandon(codex::Lease lease) {
+    holders_.at(lease).abandoned = true;
+    wire_.abandon(lease);
+  }
+
+  void on_released(const codex::Multiplexer::Released& released) {
+    auto& holder = holders_.at(released.lease);
+    holder.deadline = {};
+    if (version_ && !codex::unloads_threads(*version_) && ++stuck_threads_ >= max_stuck_threads)
+      close_doors();
+    if (!released.used_tools && !spec_.reaches_out) return on_swept(released.lease, true);
+    io::Marks marks{{codex::session_mark(holder.session)}};
+    for (const auto& thread : released.threads) marks.ours.insert(codex::thread_mark(thread));
+    for (const auto& thread : wire_.threads()) marks.others.insert(codex::thread_mark(thread));
+    for (const auto& other : holders_)
+      marks.others.insert(codex::session_mark(other.second.session));
+    // Those of leases whose own sweep is under way are nobody's concern but theirs.
+    for (const auto& sweep : sweeping_)
+      marks.others.insert(sweep.second.begin(), sweep.second.end());
+    sweeping_[released.lease] = marks.ours;
+    self_.offload(
+        services_.blocking,
+        [end_strays = process_->stray_ender(), marks] { return end_strays(marks); },
+        [this, lease = released.lease](Result<bool> clean) {
+          on_swept(lease, clean.ok() && clean.value());
+        });
+  }
+
+  void on_swept(codex::Lease lease, bool clean) {
+    sweeping_.erase(lease);
+    if (failure_) return;
+    if (clean && !holders_.at(lease).abandoned) return end_lease(lease, true);
+    // The end of the process is the one sure way, and it can come now if nobody else needs it.
+    if (std::ranges::all_of(holders_, [](const auto& x) { return x.second.leaving.has_value(); }))
+      return dismiss();
+    retire();
+    end_lease(lease, false);
+  }
+
+  void end_lease(codex::Lease lease, bool confirmed) {
+    const auto holder = std::move(holders_.extract(lease).mapped());
+    self_.unwatch(holder.actor);
+    tell(services_.pool, LeaseEnded{caf::actor(&self_)});
+    const bool crashed = !holder.leaving && crashed_;
+    tell(holder.actor,
+         LeaseLost{holder.leaving ? *holder.leaving : *failure_, lease, crashed, !confirmed});
+  }
+
+  void close_doors() { tell(services_.pool, RetireHost{caf::actor(&self_)}); }
+
+  /// The process ends once its sessions are between turns.
+  void retire() {
+    if (std::exchange(retiring_, true)) return;
+    close_doors();
+    for (const auto& holder : holders_) tell(holder.second.actor, HostRetiring{});
   }
 
   void on_output(const std::string& bytes) {
@@ -109,32 +175,38 @@ class Host {
     auto effects = wire_.take_effects();
     if (!effects.output.empty()) process_->write(std::move(effects.output));
     if (effects.initialized) on_initialized(std::move(*effects.initialized));
+    if (effects.turn_ended &&
+        process_->memory() >> 20U >= services_.settings.limits.host_memory_mib)
+      retire();
     for (auto& [lease, messages] : effects.deliveries) {
       const auto holder = holders_.find(lease);
-      if (holder != holders_.end()) tell(holder->second, Inbound{std::move(messages), lease});
+      if (holder != holders_.end()) tell(holder->second.actor, Inbound{std::move(messages), lease});
     }
-    for (const auto& [lease, error] : effects.broken) lose_lease(lease, error);
-    if (effects.fatal) fail(*effects.fatal);
+    for (const auto& [lease, error] : effects.broken) begin_leaving(lease, error);
+    if (effects.fatal) crash(*effects.fatal);
+    for (const auto& released : effects.released) {
+      if (!failure_) on_released(released);
+    }
   }
 
   void on_initialized(Result<RawJson> reply) {
-    if (!reply.ok()) return fail(reply.error());
+    if (!reply.ok()) return shut_down(reply.error());
     version_ = codex::version_of(reply.value());
     const auto& wanted = services_.settings.codex;
     const auto& required =
         wanted.require_version == "true" ? wanted.version : wanted.require_version;
     if (!required.empty() && required != *version_) {
-      return fail({ErrorCode::version_mismatch,
-                   fmt::format("Codex is version {}, but codex.require_version asks for {}",
-                               *version_, required)});
+      return shut_down({ErrorCode::version_mismatch,
+                        fmt::format("Codex is version {}, but codex.require_version asks for {}",
+                                    *version_, required)});
     }
     for (const auto& holder : holders_) warn_of_version(holder.first);
     self_.offload(
         services_.blocking,
         [services = &services_, spec = spec_] { return services->provisioner.adopt(spec), Done{}; },
         [this](const Result<Done>& adopted) {
-          if (!adopted.ok()) return fail(adopted.error());
-          wire_.open();
+          if (!adopted.ok()) return shut_down(adopted.error());
+          wire_.open(codex::unloads_threads(*version_));
           apply_effects();
         });
   }
@@ -144,7 +216,7 @@ class Host {
     const auto text = fmt::format("Drover is not tested with Codex version `{}`.", *version_);
     const codex::Message warning{.method = "warning",
                                  .body = JsonWriter().add("message", text).done()};
-    tell(holders_.at(lease), Inbound{{warning}, lease});
+    tell(holders_.at(lease).actor, Inbound{{warning}, lease});
   }
 
   void on_output_closed() {
@@ -152,7 +224,7 @@ class Host {
     if (exit_) return report_exit();
     if (failure_) return;
     deadline_ = self_.after(silent_exit, [this] {
-      fail({ErrorCode::protocol_error, "Codex closed its output and kept running"});
+      crash({ErrorCode::protocol_error, "Codex closed its output and kept running"});
     });
   }
 
@@ -163,24 +235,54 @@ class Host {
   }
 
   void report_exit() {
-    fail({ErrorCode::process_exited, "Codex " + exit_.value_or(io::Exit{}).describe()});
-    self_.quit();
+    if (!failure_) {
+      close_doors();
+      crashed_ = true;
+      failure_ = {ErrorCode::process_exited, "Codex " + exit_.value_or(io::Exit{}).describe()};
+    }
+    end();
   }
 
-  /// Ends every lease with `error`, and then the process: politely first.
-  void fail(const Error& error) {
-    if (failure_) return;
-    failure_ = error;
-    while (!holders_.empty()) lose_lease(holders_.begin()->first, error);
-    if (!process_ || exit_) return self_.quit();
+  /// A lease that the pool has placed here meanwhile is tried again elsewhere.
+  void dismiss() {
+    shut_down({ErrorCode::process_exited, "the session's Codex process has ended"});
+  }
+
+  /// Ends the process, politely first.
+  void shut_down(const Error& error) {
+    if (!begin_ending(error)) return;
     process_->close_input();
     deadline_ = self_.after(exit_grace, [this] {
       process_->signal(SIGTERM);
-      deadline_ = self_.after(term_grace, [this] {
-        process_->signal(SIGKILL);
-        deadline_ = self_.after(term_grace, [this] { self_.quit(); });
-      });
+      deadline_ = self_.after(term_grace, [this] { kill(); });
     });
+  }
+
+  /// A process that cannot be understood must not go on working.
+  void crash(const Error& error) {
+    crashed_ = !failure_;
+    if (begin_ending(error)) kill();
+  }
+
+  /// Tells whether there is a process left to end.
+  bool begin_ending(const Error& error) {
+    if (failure_) return false;
+    failure_ = error;
+    close_doors();
+    if (process_ && !exit_) return true;
+    end();
+    return false;
+  }
+
+  void kill() {
+    process_->signal(SIGKILL);
+    deadline_ = self_.after(kill_grace, [this] { end(); });
+  }
+
+  /// The leases end behind the process, so that no session goes on beside what it left running.
+  void end() {
+    while (!holders_.empty()) end_lease(holders_.begin()->first, !process_ || exit_);
+    self_.quit();
   }
 
   Self& self_;
@@ -188,13 +290,17 @@ class Host {
   launch::HostSpec spec_;
   codex::Multiplexer wire_;
   std::unique_ptr<io::Process> process_;
-  std::map<codex::Lease, caf::actor> holders_;
+  std::map<codex::Lease, Holder> holders_;
+  std::map<codex::Lease, std::set<std::string>> sweeping_;
   std::optional<std::string> version_;
   std::optional<Error> failure_;  ///< Set once the host is on its way out.
   std::optional<io::Exit> exit_;
   bool output_closed_ = false;
+  bool crashed_ = false;
+  bool retiring_ = false;
   std::size_t stuck_threads_ = 0;
   Timer deadline_;
+  Timer age_;
   io::Job read_more_ = self_.callback([this] { process_->read(); });
 };
 

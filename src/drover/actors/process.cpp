@@ -13,15 +13,16 @@ class Process {
   caf::behavior make_behavior() {
     return {
         [this](TakeLease& take) { on_take(std::move(take.spec)); },
-        [this](const DropLease& drop) { lose(drop.reason); },
+        [this](const DropLease& drop) { on_drop(drop.reason); },
         [this](const LeaseLost& lost) {
-          if (lost.lease == lease_) lose(lost.error);
+          if (lost.lease == lease_) on_lost(lost);
         },
+        [this](HostRetiring retiring) { tell(session_->turn, retiring); },
         [this](Inbound& inbound) {
           if (inbound.lease == lease_) tell(session_->rpc, std::move(inbound));
         },
         [this](SendRequest& send) {
-          if (!host_) return tell(session_->rpc, LeaseLost{last_loss_});
+          if (lease_ == Lease::none) return tell(session_->rpc, last_loss_);
           send.lease = lease_;
           tell(host_, std::move(send));
         },
@@ -29,45 +30,55 @@ class Process {
     };
   }
 
+  void stop() {
+    stopping_ = true;
+    lease_ == Lease::none ? self_.quit() : on_drop({ErrorCode::closed, "the session is closed"});
+  }
+
  private:
   void on_take(launch::HostSpec spec) {
-    release(true);
     lease_ = Lease{++session_->services.last_lease};
-    self_.ask(session_->services.pool, PlaceLease{std::move(spec), lease_, caf::actor(&self_)},
+    self_.ask(session_->services.pool,
+              PlaceLease{std::move(spec), lease_, caf::actor(&self_), session_->id},
               [this, lease = lease_,
                promise = self_.promise<TakeLease>()](Result<caf::actor> host) mutable {
-                if (!host.ok()) return promise.deliver(host.error());
-                if (lease != lease_) {
-                  tell(host.value(), Detach{lease});
-                  return promise.deliver(last_loss_);
-                }
-                host_ = host.value();
-                self_.watch(host_, [this](const auto&) {
-                  lose({ErrorCode::process_exited, "the session's Codex process has ended"});
-                });
-                promise.deliver(Done{});
+                if (lease == lease_) host.ok() ? on_placed(host.value()) : on_lost({host.error()});
+                promise.deliver(lease == lease_ ? Result(Done{}) : last_loss_.error);
               });
   }
 
-  void lose(const Error& reason) {
-    if (lease_ == Lease::none) return;
-    last_loss_ = reason;
-    release(reason.code != ErrorCode::request_timeout);
-    tell(session_->rpc, LeaseLost{reason});
+  void on_placed(const caf::actor& host) {
+    host_ = host;
+    self_.watch(host_, [this](const auto&) {
+      on_lost({.error = {ErrorCode::process_exited, "the session's Codex process has ended"},
+               .crashed = true});
+    });
+    if (dropping_) tell(host_, Detach{lease_, *dropping_});
   }
 
-  void release(bool healthy) {
-    const auto lease = std::exchange(lease_, Lease::none);
-    if (!host_) return;
-    self_.unwatch(host_);
-    tell(std::exchange(host_, {}), Detach{lease, healthy});
+  void on_drop(const Error& reason) {
+    if (lease_ == Lease::none) return tell(session_->rpc, last_loss_);
+    if (dropping_) return;
+    dropping_ = reason;
+    tell(host_, Detach{lease_, reason});
+  }
+
+  void on_lost(const LeaseLost& lost) {
+    lease_ = Lease::none;
+    dropping_.reset();
+    if (host_) self_.unwatch(std::exchange(host_, {}));
+    last_loss_ = lost;
+    tell(session_->rpc, lost);
+    if (stopping_) self_.quit();
   }
 
   Self& self_;
   SessionHandle session_;
   Lease lease_ = Lease::none;
   caf::actor host_;
-  Error last_loss_{ErrorCode::process_exited, "the session has no Codex process"};
+  std::optional<Error> dropping_;
+  LeaseLost last_loss_{{ErrorCode::process_exited, "the session has no Codex process"}};
+  bool stopping_ = false;
 };
 
 }  // namespace

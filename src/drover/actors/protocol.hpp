@@ -8,6 +8,7 @@
 
 #include <drover/actors/context.hpp>
 #include <drover/codex/multiplexer.hpp>
+#include <drover/history/mend.hpp>
 #include <drover/messages/commands.hpp>
 
 namespace drover {
@@ -20,25 +21,32 @@ struct PlaceLease {
   launch::HostSpec spec;
   codex::Lease lease{};
   caf::actor holder;
+  SessionId session;
 };
 
-/// From a host, when a lease has ended. One that is not `healthy` gets no new leases.
+/// From a host, when a lease has ended.
 struct LeaseEnded {
   caf::actor host;
-  bool healthy = true;
+};
+
+/// From a host that is to get no more leases.
+struct RetireHost {
+  caf::actor host;
 };
 
 // -- Host: one app-server process ---------------------------------------------------------------
 
-/// From the pool. The lease ends with `Detach`, `LeaseLost` or its holder.
+/// From the pool. Every lease ends with one `LeaseLost`.
 struct Attach {
   codex::Lease lease{};
   caf::actor holder;
+  SessionId session;
 };
 
+/// Ends the lease and all that runs on it, as the end of its holder does.
 struct Detach {
   codex::Lease lease{};
-  bool healthy = true;
+  Error reason;
 };
 
 /// A request for Codex. Its reply comes in an `Inbound`, under the same `id`.
@@ -61,22 +69,29 @@ struct Inbound {
   codex::Lease lease{};
 };
 
-/// Follows the lease's last `Inbound`.
+/// Asks the holder to give up its lease between turns, so that the process can end.
+struct HostRetiring {};
+
+/// Follows the lease's last `Inbound`, and the end of all that was started on it.
 struct LeaseLost {
   Error error;
   codex::Lease lease{};
+  bool crashed = false;      ///< The process failed under it.
+  bool unconfirmed = false;  ///< Something of it may run until its host ends.
 };
 
 caf::actor spawn_host(caf::actor_system& system, const Services& services, launch::HostSpec spec);
 
 // -- Process: a session's lease on a host -------------------------------------------------------
 
+/// The session must have none.
 struct TakeLease {
   using Reply = Done;
   launch::HostSpec spec;
 };
 
-/// Ends the lease, and whatever runs on it. The session hears `LeaseLost` with this reason.
+/// Ends the lease, and whatever runs on it. The session then hears `LeaseLost`, even if it had no
+/// lease. After `request_timeout`, the host is not trusted with any more.
 struct DropLease {
   Error reason;
 };
@@ -87,6 +102,7 @@ caf::actor spawn_process(caf::actor_system& system, SessionHandle session);
 
 /// Fails with `protocol_error` if Codex refuses, or with the reason why the lease was lost.
 /// A missed deadline drops the lease, since nobody knows what Codex has done.
+/// While another process still holds the thread that it names, it is sent again.
 struct Call {
   using Reply = RawJson;
   codex::Request request;
@@ -96,12 +112,21 @@ caf::actor spawn_rpc(caf::actor_system& system, SessionHandle session);
 
 // -- Thread: starts, resumes or rebuilds Codex's thread -----------------------------------------
 
-/// Takes a new lease, and answers with the id of a thread that has the session's history.
-struct OpenThread {
-  using Reply = std::string;
+struct OpenedThread {
+  std::string id;
+  bool is_blank = false;  ///< It is on disk only once it has an item.
+  std::optional<Notice> notice{};
+  std::optional<history::Continuation> continuation{};
 };
 
-caf::actor spawn_thread(caf::actor_system& system, SessionHandle session);
+/// Takes a new lease, and opens a thread that has the session's history.
+struct OpenThread {
+  using Reply = OpenedThread;
+  TurnId unfinished{};      ///< A turn that was cut off, and is to go on.
+  std::size_t crashes = 0;  ///< How many processes have lately failed under the session.
+};
+
+caf::actor spawn_thread(caf::actor_system& system, SessionHandle session, bool is_new);
 
 // -- Receipts: host tools. Also takes `AnswerTool` ----------------------------------------------
 
@@ -124,16 +149,23 @@ struct SettleTools {
 
 caf::actor spawn_receipts(caf::actor_system& system, SessionHandle session);
 
-// -- Turn: the queue and the running turn. Takes `SubmitTurn` and `CancelTurn` ------------------
+// -- Turn: the queue and the running turn. Takes the commands that run or steer turns -----------
 
-caf::actor spawn_turn(caf::actor_system& system, SessionHandle session);
+/// The session's choices from its next turn on.
+struct Reconfigure {
+  SharedChoices choices;
+};
+
+/// The `unfinished` turns go on if it `inherits` them, and fail if not.
+caf::actor spawn_turn(caf::actor_system& system, SessionHandle session,
+                      std::vector<io::UnfinishedTurn> unfinished, bool inherits);
 
 // -- Stream: numbers, stores and serves events. Also takes `ReadEvents` -------------------------
 
 /// Any child may publish. Readers see an event once the journal holds it.
 struct Publish {
   std::vector<Event> events;
-  std::vector<RawJson> history{};  ///< For a thread that the journal must be able to rebuild.
+  std::vector<io::Note> notes{};
 };
 
 /// Names a turn and stores it. From then on it gets exactly one `turn.finished`, whatever fails.
@@ -148,6 +180,11 @@ struct Flush {
 };
 
 caf::actor spawn_stream(caf::actor_system& system, SessionHandle session, io::ClaimedSession claim);
+
+inline void publish(const SessionContext& session, const TurnId& turn, Event::Body body,
+                    const std::string& agent = {}) {
+  tell(session.stream, Publish{{Event{std::move(body), turn, agent}}});
+}
 
 /// Answers from the journal alone.
 void read_stored_events(Self& self, io::Journal& journal, const ReadEvents& request,

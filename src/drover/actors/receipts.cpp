@@ -13,10 +13,7 @@ using Submission = codex::ReceiptLedger::Submission;
 /// Runs a session's host tools, and gives each call one `tool.call`, `tool.result` and receipt.
 class Receipts {
  public:
-  Receipts(Self& self, SessionHandle session)
-      : self_(self),
-        session_(std::move(session)),
-        ledger_(codex::tool_output_limit(session_->choices.given)) {}
+  Receipts(Self& self, SessionHandle session) : self_(self), session_(std::move(session)) {}
 
   caf::behavior make_behavior() {
     return {
@@ -46,9 +43,11 @@ class Receipts {
   void on_requested(const ToolRequested& requested) {
     const JsonView params(requested.request.body.text);
     const ToolCall call{params["callId"].text(), params["tool"].text(), params["arguments"].copy()};
-    const auto& tools = session_->choices.given.tools;
+    const auto choices = session_->choices.get();
+    const auto& tools = choices->given.tools;
     const auto tool = std::ranges::find(tools, call.name, &Tool::name);
-    if (tool == tools.end() || !ledger_.open(call.id, call.name)) {
+    if (tool == tools.end() ||
+        !ledger_.open(call.id, call.name, codex::tool_output_limit(choices->given))) {
       return tell(session_->process,
                   SendResponse{requested.request.id, codex::answer(codex::tool_call_method),
                                requested.lease});
@@ -60,18 +59,19 @@ class Receipts {
 
     auto input =
         attempt([&] { return matching_schema(tool->input_schema, call.input.text, "the input"); });
-    publish(open.turn, ToolCall{call.id, call.name, call.input, input.ok() && !tool->function});
+    publish(*session_, open.turn,
+            ToolCall{call.id, call.name, call.input, input.ok() && !tool->function});
     if (!input.ok()) {
       submit(call.id, {false, input.error().message});
     } else if (tool->function) {
-      run(*tool, call, open.turn);
+      run({choices, &*tool}, call, open.turn);
     }
   }
 
-  void run(const Tool& tool, const ToolCall& call, const TurnId& turn) {
+  void run(std::shared_ptr<const Tool> tool, const ToolCall& call, const TurnId& turn) {
     self_.offload(
         session_->services.user_code,
-        [keep = session_, &tool, input = call.input] { return tool.function(input); },
+        [tool = std::move(tool), input = call.input] { return tool->function(input); },
         [this, id = call.id, turn](Result<std::string> output) {
           // A later turn may use the id again.
           const auto open = open_.find(id);
@@ -113,18 +113,14 @@ class Receipts {
     if (!receipt) return;
     auto entry = open_.extract(receipt->id);
     auto& open = entry.mapped();
-    auto answer = open.answer.value_or(ToolAnswer{false, "The call ended before it was answered."});
+    auto answer = open.answer.value_or(ToolAnswer{false, std::string(unknown_outcome)});
     if (!open.answer) {
       tell(session_->process,
            SendResponse{open.request_id, codex::tool_response(answer), open.lease});
     }
-    publish(open.turn, ToolResult{receipt->id, answer.ok, std::move(answer.output)});
-    publish(open.turn, *receipt);
+    publish(*session_, open.turn, ToolResult{receipt->id, answer.ok, std::move(answer.output)});
+    publish(*session_, open.turn, *receipt);
     for (auto& promise : open.waiting) promise.deliver(*receipt);
-  }
-
-  void publish(const TurnId& turn, Event::Body body) {
-    tell(session_->stream, Publish{{Event{std::move(body), turn}}});
   }
 
   const Timeouts& timeouts() const { return session_->services.settings.timeouts; }

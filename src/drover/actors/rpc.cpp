@@ -1,9 +1,14 @@
 #include <drover/actors/protocol.hpp>
 
+#include <drover/codex/requests.hpp>
+
 #include <fmt/core.h>
 
 namespace drover {
 namespace {
+
+/// How often to ask again while an earlier process lets go of a thread.
+constexpr Duration retry_interval{50};
 
 /// Ends each of a session's requests exactly once: by its reply, its deadline or the lease's loss.
 class Rpc {
@@ -23,9 +28,11 @@ class Rpc {
 
  private:
   struct Pending {
-    std::string method;
+    codex::Request request;  ///< With its params only if it may be sent again.
     Promise<RawJson> promise;
     Timer deadline;
+    std::chrono::steady_clock::time_point last_chance;
+    Timer retry{};
   };
 
   void on_call(codex::Request request) {
@@ -36,7 +43,9 @@ class Rpc {
                                          fmt::format("Codex did not answer {} within {} s", method,
                                                      static_cast<double>(limit.count()) / 1000)}});
     });
-    pending_.emplace(id, Pending{request.method, self_.promise<Call>(), std::move(deadline)});
+    auto kept = codex::takes_thread(request) ? request : codex::Request{request.method};
+    pending_.emplace(id, Pending{std::move(kept), self_.promise<Call>(), std::move(deadline),
+                                 self_.now() + limit - limit / 4});
     tell(session_->process, SendRequest{std::move(id), std::move(request)});
   }
 
@@ -48,13 +57,28 @@ class Rpc {
     for (auto& message : inbound.messages) {
       if (!message.is_reply()) {
         others.push_back(std::move(message));
-      } else if (auto entry = pending_.extract(message.id)) {
+      } else {
         pass_on();
-        entry.mapped().promise.deliver(
-            codex::reply_value(std::move(message), entry.mapped().method));
+        on_reply(std::move(message));
       }
     }
     pass_on();
+  }
+
+  void on_reply(codex::Message reply) {
+    const auto entry = pending_.find(reply.id);
+    if (entry == pending_.end()) return;
+    auto& pending = entry->second;
+    auto result = codex::reply_value(std::move(reply), pending.request.method);
+    if (!result.ok() && codex::takes_thread(pending.request) &&
+        codex::is_thread_held_elsewhere(result.error()) && self_.now() < pending.last_chance) {
+      pending.retry = self_.after(retry_interval, [this, entry] {
+        tell(session_->process, SendRequest{entry->first, entry->second.request});
+      });
+      return;
+    }
+    pending.promise.deliver(std::move(result));
+    pending_.erase(entry);
   }
 
   Self& self_;

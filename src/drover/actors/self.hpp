@@ -44,6 +44,8 @@ class Promise {
   }
   ~Promise() { deliver(Error{ErrorCode::closed, "the session is closed"}); }
 
+  bool pending() const { return promise_.pending(); }
+
   /// Only the first answer counts.
   void deliver(Result<T> result) {
     if (promise_.pending()) std::exchange(promise_, {}).deliver(std::move(result));

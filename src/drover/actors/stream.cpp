@@ -10,31 +10,35 @@ namespace {
 constexpr std::size_t max_held_bytes = 64U << 10U;
 constexpr std::size_t stored_read_bytes = 256U << 10U;
 
-/// Appends `next` to `last` if both are pieces of one text.
-bool merge(Event& last, const Event& next) {
-  if (last.body.index() != next.body.index() || last.turn != next.turn ||
-      last.agent != next.agent) {
-    return false;
-  }
-  return std::visit(
-      [&]<class Body>(Body& body) {
-        if constexpr (requires { body.id + body.text; }) {
-          const auto& piece = std::get<Body>(next.body);
-          if (piece.id == body.id) return body.text += piece.text, true;
-        }
-        return false;
-      },
-      last.body);
-}
+struct Piece {
+  std::string* id = nullptr;
+  std::string* text = nullptr;
+};
 
-/// The size of an event that can wait for a commit under way; else nothing.
-std::optional<std::size_t> piece_size(const Event& event) {
+/// Null unless the event is a piece of a text.
+Piece piece_of(Event& event) {
   return std::visit(
-      [](const auto& body) -> std::optional<std::size_t> {
-        if constexpr (requires { body.id + body.text; }) return sizeof(Event) + body.text.size();
-        return std::nullopt;
+      [](auto& body) -> Piece {
+        if constexpr (requires { body.id + body.text; }) return {&body.id, &body.text};
+        return {};
       },
       event.body);
+}
+
+/// Appends `next` to `last` if both are pieces of one text.
+bool merge(Event& last, Event& next) {
+  if (last.body.index() != next.body.index() || last.turn != next.turn || last.agent != next.agent)
+    return false;
+  const auto first = piece_of(last);
+  const auto second = piece_of(next);
+  if (first.text == nullptr || *first.id != *second.id) return false;
+  *first.text += *second.text;
+  return true;
+}
+
+std::size_t note_size(const io::Note& note) {
+  const auto* history = std::get_if<io::HistoryItem>(&note);
+  return sizeof(note) + (history != nullptr ? history->item.text.size() : 0);
 }
 
 /// Gives a session's events their `seq`, and shows none before the journal holds it.
@@ -44,18 +48,17 @@ class Stream {
       : self_(self),
         session_(std::move(session)),
         ownership_(std::move(claim.ownership)),
-        turn_count_(claim.turn_count),
+        turn_count_(claim.turns.size()),
         last_seq_(claim.last_seq),
-        stored_seq_(claim.last_seq),
-        open_turns_(std::move(claim.unfinished_turns)) {
-    fail_open_turns({ErrorCode::process_exited, "Drover ended before this turn did"});
+        stored_seq_(claim.last_seq) {
+    for (const auto& turn : claim.unfinished) open_turns_.push_back(turn.info.id);
   }
 
   caf::behavior make_behavior() {
     return {
         [this](Publish& publish) {
           for (auto& event : publish.events) add(std::move(event));
-          for (auto& item : publish.history) add_history(std::move(item));
+          for (auto& note : publish.notes) add_note(std::move(note));
           if (commits_.empty() || held_bytes_ > max_held_bytes) commit();
         },
         [this](RecordTurn& record) { on_record(std::move(record.prompt)); },
@@ -70,7 +73,9 @@ class Stream {
 
   void stop() {
     stopping_ = true;
-    fail_open_turns({ErrorCode::internal_error, "the session ended before this turn did"});
+    const Error error{ErrorCode::internal_error, "the session ended before this turn did"};
+    while (!open_turns_.empty()) add({failed_turn(error), open_turns_.front()});
+    commit();
     if (commits_.empty()) self_.quit();
   }
 
@@ -82,8 +87,13 @@ class Stream {
 
   struct Rows {
     std::vector<Event> events;
-    std::vector<RawJson> history;
+    std::vector<io::Note> notes;
     std::optional<std::pair<TurnId, RawJson>> turn;
+  };
+
+  struct BegunSecret {
+    PieceRedactor redactor;
+    Event last;
   };
 
   struct Commit {
@@ -104,44 +114,62 @@ class Stream {
     commits_.back().submitter.emplace(std::move(promise));
   }
 
-  void fail_open_turns(const Error& error) {
-    while (!open_turns_.empty()) add({failed_turn(error), open_turns_.front()});
-    commit();
-  }
-
   void add(Event event) {
     if (event.as<TurnFinished>() != nullptr && std::erase(open_turns_, event.turn) == 0) return;
-    held_bytes_ += piece_size(event).value_or(max_held_bytes + 1);
+    if (const auto [id, text] = piece_of(event); text != nullptr) {
+      const auto begun = begun_secrets_.try_emplace(*id).first;
+      *text = begun->second.redactor.feed(session_->services.secrets, *text);
+      if (begun->second.redactor.is_idle()) {
+        begun_secrets_.erase(begun);
+      } else {
+        begun->second.last = event;
+      }
+      if (text->empty()) return;
+    } else if (event.as<Native>() == nullptr) {
+      flush_begun_secrets();
+    }
+    hold(std::move(event));
+  }
+
+  void flush_begun_secrets() {
+    for (auto& entry : std::exchange(begun_secrets_, {})) {
+      auto& [redactor, last] = entry.second;
+      if (!(*piece_of(last).text = redactor.flush()).empty()) hold(std::move(last));
+    }
+  }
+
+  void hold(Event event) {
+    // Only a piece of text can wait for a commit under way.
+    const auto* text = piece_of(event).text;
+    held_bytes_ += text != nullptr ? sizeof(Event) + text->size() : max_held_bytes + 1;
     if (held_.events.empty() || !merge(held_.events.back(), event))
       held_.events.push_back(std::move(event));
   }
 
-  void add_history(RawJson item) {
-    session_->services.secrets.redact(item.text);
-    held_bytes_ += item.text.size();
-    held_.history.push_back(std::move(item));
+  void add_note(io::Note note) {
+    if (auto* history = std::get_if<io::HistoryItem>(&note))
+      session_->services.secrets.redact(history->item.text);
+    held_bytes_ +=
+        std::holds_alternative<io::Cancellation>(note) ? max_held_bytes + 1 : note_size(note);
+    held_.notes.push_back(std::move(note));
   }
 
   /// Numbers what is held, and gives its size.
   std::size_t seal() {
-    const auto now = std::chrono::floor<Duration>(std::chrono::system_clock::now());
     std::size_t bytes = held_.turn ? held_.turn->second.text.size() : 0;
     for (auto& event : held_.events) {
-      event.seq = ++last_seq_;
-      event.session = session_->id;
-      event.time = now;
-      event.json = to_json(event).text;
+      stamp(event, session_->id, ++last_seq_);
       if (session_->services.secrets.redact(event.json)) event = parse_event(std::move(event.json));
       bytes += sizeof(Event) + event.json.size();
     }
-    for (const auto& item : held_.history) bytes += item.text.size();
+    for (const auto& note : held_.notes) bytes += note_size(note);
     return bytes;
   }
 
   void commit() {
     const bool urgent = std::exchange(held_bytes_, 0) > max_held_bytes || stopping_;
     if (failure_) held_ = {};
-    if (held_.events.empty() && held_.history.empty()) return;
+    if (held_.events.empty() && held_.notes.empty()) return;
     const auto bytes = seal();
     auto rows = std::make_shared<const Rows>(std::exchange(held_, {}));
     commits_.push_back({rows});
@@ -149,9 +177,10 @@ class Stream {
     session_->services.journal.submit(
         [rows, key = session_->key, broken = broken_, keep = ownership_](io::Store& store) {
           if (*broken) return Done{};
-          if (rows->turn) store.add_turn(key, rows->turn->first, rows->turn->second);
+          if (rows->turn)
+            store.add_turn(key, {rows->turn->first, rows->events.back().seq}, rows->turn->second);
           for (const auto& event : rows->events) store.add_event(key, event);
-          for (const auto& item : rows->history) store.add_history(key, item);
+          for (const auto& note : rows->notes) store.add_note(key, note);
           return Done{};
         },
         [broken = broken_, then = self_.callback([this](const Result<Done>& done) {
@@ -216,6 +245,7 @@ class Stream {
   std::uint64_t last_seq_;
   std::uint64_t stored_seq_;
   std::vector<TurnId> open_turns_;
+  std::map<std::string, BegunSecret> begun_secrets_;  ///< By the id of their text.
   Rows held_;  ///< Deltas that came while a commit was under way.
   std::size_t held_bytes_ = 0;
   std::list<Commit> commits_;

@@ -1,157 +1,212 @@
 #include <drover/actors/protocol.hpp>
+#include <drover/actors/steps.hpp>
 #include <drover/codex/requests.hpp>
-#include <drover/messages/text.hpp>
-
-#include <fmt/core.h>
+#include <drover/history/recall.hpp>
+#include <drover/launch/homes.hpp>
 
 namespace drover {
 namespace {
 
-/// How often to ask again while an earlier process lets go of the thread.
-constexpr Duration resume_interval{100};
+/// Every session in a turn is a suspect when its host crashes. After the second crash they are
+/// spread over so many hosts, and after the third each is alone: the guilty one ends up by itself
+/// without a process for each of its neighbours.
+constexpr std::size_t suspect_cells = 8;
 
-/// What the journal knows of the conversation so far.
-struct Past {
-  io::StoredThread thread;
-  bool has_completed_turn = false;
-  std::vector<RawJson> items;
-};
+std::string cell_for(const SessionId& session, std::size_t crashes) {
+  if (crashes < 2) return {};
+  if (crashes > 2) return session.value;
+  return "#" + std::to_string(std::hash<std::string>()(session.value) % suspect_cells);
+}
 
 /// Opens Codex's thread in steps: plan, recall the past, lease, start or resume, catch up, store.
-class Thread {
+class Thread : public Steps<Thread> {
  public:
-  Thread(Self& self, SessionHandle session) : self_(self), session_(std::move(session)) {}
+  Thread(Self& self, SessionHandle session, bool is_new)
+      : self_(self), session_(std::move(session)), is_new_(is_new) {}
 
   caf::behavior make_behavior() {
-    return {[this](OpenThread) {
-      opening_ = std::make_unique<Opening>(self_.promise<OpenThread>());
+    return {[this](const OpenThread& request) {
+      opening_ = std::make_unique<Opening>(self_.promise<OpenThread>(), session_->choices.get());
       self_.offload(
           session_->services.blocking,
-          [session = session_] {
-            return session->services.provisioner.plan(session->id, session->choices);
+          [session = session_, choices = opening_->choices] {
+            return session->services.provisioner.plan(session->id, *choices);
           },
-          next([this](launch::ThreadPlan& plan) {
-            opening_->plan = std::move(plan);
-            self_.ask(session_->stream, Flush{}, next([this](Done) { recall(); }));
-          }));
+          next(
+              [this, request](launch::ThreadPlan& plan) { on_planned(request, std::move(plan)); }));
     }};
   }
 
+  void give_up(const Error& error) { finish(error); }
+
  private:
   struct Opening {
-    explicit Opening(Promise<std::string> answer) : promise(std::move(answer)) {}
+    Opening(Promise<OpenedThread> answer, SharedChoices chosen)
+        : promise(std::move(answer)), choices(std::move(chosen)) {}
 
-    Promise<std::string> promise;
+    Promise<OpenedThread> promise;
+    SharedChoices choices;
     launch::ThreadPlan plan;
-    Past past;
-    Duration waited{};
-    Timer retry;
+    history::Needs needs;
+    history::Recollection past;
+    bool unarchived = false;
   };
 
-  /// Goes on to `step` with a result's value, or gives up with its error.
-  template <class Step>
-  struct Next {
-    Thread* thread;
-    Step step;
-
-    template <class T>
-    void operator()(Result<T> result) const {
-      result.ok() ? step(result.value()) : thread->give_up(result.error());
-    }
-  };
-
-  template <class Step>
-  Next<Step> next(Step step) {
-    return {this, std::move(step)};
+  void on_planned(const OpenThread& request, launch::ThreadPlan plan) {
+    const auto& choices = *opening_->choices;
+    if (plan.host.shared) plan.host.cell = cell_for(session_->id, request.crashes);
+    opening_->needs = {.session = session_->key,
+                       .home = choices.history == History::native ? plan.host.home : "",
+                       .shape = codex::shape_of(choices, plan.surroundings),
+                       .issuer = history::issuer_of(choices),
+                       .strict = choices.given.resume == Resume::strict,
+                       .unfinished = request.unfinished};
+    for (const auto& tool : choices.given.tools) opening_->needs.host_tools.insert(tool.name);
+    opening_->plan = std::move(plan);
+    if (!std::exchange(is_new_, false))
+      return self_.ask(session_->stream, Flush{}, next([this](Done) { recall(); }));
+    // Nothing waits for this: the turn's own record is written behind it.
+    journal().submit(
+        [needs = opening_->needs](io::Store& store) {
+          return store.set_issuer(needs.session, needs.issuer), Done{};
+        },
+        [](const auto&) {}, {.urgent = false});
+    lease();
   }
 
   void recall() {
-    session_->services.journal.submit(
-        [key = session_->key](io::Store& store) {
-          return Past{store.thread(key), store.has_completed_turn(key), store.history(key)};
+    self_.offload(
+        session_->services.blocking,
+        [session = session_, needs = opening_->needs] {
+          const auto& services = session->services;
+          return services.journal.read(
+              [&](io::Store& store) { return history::recall(store, services.settings, needs); });
         },
-        self_.callback(next([this](Past& past) {
+        next([this](history::Recollection& past) {
           opening_->past = std::move(past);
-          self_.ask(session_->process, TakeLease{opening_->plan.host},
-                    next([this](Done) { opening_->past.thread.id.empty() ? start() : resume(); }));
-        })));
+          opening_->past.resume.empty() ? retire_old_threads() : lease();
+        }));
+  }
+
+  void retire_old_threads() {
+    store(
+        [session = session_, issuer = opening_->needs.issuer, threads = opening_->past.old_threads,
+         history = std::move(opening_->past.history)](io::Store& store) mutable {
+          for (auto& [turn, items] : history) {
+            for (auto& item : items) session->services.secrets.redact(item.text);
+            store.set_history(session->key, turn, items);
+          }
+          for (auto& thread : threads) {
+            thread.live = false;
+            store.put_thread(session->key, thread);
+          }
+          store.set_issuer(session->key, issuer);
+        },
+        [this] { opening_->needs.thread_gone ? start() : lease(); });
+  }
+
+  void lease() {
+    self_.ask(session_->process, TakeLease{opening_->plan.host},
+              next([this](Done) { opening_->past.resume.empty() ? start() : resume(); }));
+  }
+
+  void resume() {
+    const auto& id = opening_->past.resume;
+    auto request = codex::resume_thread(*opening_->choices, opening_->plan.surroundings, id);
+    self_.ask(session_->rpc, Call{std::move(request)}, [this, id](const Result<RawJson>& reply) {
+      if (reply.ok()) return catch_up(id, [this, id] { finish(opened(id)); });
+      if (codex::is_thread_archived(reply.error()) && !std::exchange(opening_->unarchived, true)) {
+        return self_.ask(session_->rpc, Call{codex::unarchive_thread(id)},
+                         [this](const auto&) { resume(); });
+      }
+      if (!codex::is_thread_missing(reply.error())) return give_up(reply.error());
+      opening_->needs.thread_gone = true;
+      recall();
+    });
   }
 
   void start() {
     self_.ask(session_->rpc,
-              Call{codex::start_thread(session_->choices, opening_->plan.surroundings)},
-              next([this](const RawJson& reply) { catch_up(reply, opening_->past.items); }));
+              Call{codex::start_thread(*opening_->choices, opening_->plan.surroundings)},
+              next([this](const RawJson& reply) { on_started(JsonView(reply.text)["thread"]); }));
   }
 
-  void resume() {
-    auto request = codex::resume_thread(session_->choices, opening_->plan.surroundings,
-                                        opening_->past.thread.id);
-    self_.ask(session_->rpc, Call{std::move(request)}, [this](Result<RawJson> reply) {
-      if (!reply.ok()) return on_resume_refused(reply.error());
-      const auto& instructions = opening_->plan.surroundings.instructions;
-      std::vector<RawJson> news;
-      if (digest(instructions) != opening_->past.thread.instructions) {
-        news.push_back(codex::instructions_item(instructions));
-      }
-      catch_up(reply.value(), news);
+  void on_started(const JsonView& thread) {
+    const auto id = thread["id"].text();
+    if (id.empty()) return give_up({ErrorCode::protocol_error, "Codex gave the thread no id"});
+    const auto& needs = opening_->needs;
+    if (needs.home.empty()) return catch_up(id, [this, id] { finish(opened(id)); });
+
+    // It is on record before it holds anything, and live only once it holds everything.
+    const bool is_blank = opening_->past.items.empty();
+    io::StoredThread stored{id, needs.home, launch::path_in_home(thread["path"].text(), needs.home),
+                            needs.shape, is_blank};
+    remember(stored, [this, stored, is_blank]() mutable {
+      if (is_blank) return finish(opened(stored.id, true));
+      stored.live = true;
+      catch_up(stored.id, [this, stored] {
+        remember(stored, [this, id = stored.id] {
+          delete_old_threads();
+          finish(opened(id));
+        });
+      });
     });
   }
 
-  void on_resume_refused(const Error& error) {
-    if (codex::is_thread_held_elsewhere(error) &&
-        opening_->waited < session_->services.settings.timeouts.request) {
-      opening_->waited += resume_interval;
-      opening_->retry = self_.after(resume_interval, [this] { resume(); });
-    } else if (!codex::is_thread_missing(error)) {
-      give_up(error);
-    } else if (opening_->past.has_completed_turn) {
-      give_up({ErrorCode::history_lost,
-               fmt::format("Codex no longer has the thread of session `{}`: its home was removed, "
-                           "or the session has moved to or from a login",
-                           session_->id.value)});
-    } else {
-      // Codex stores no thread that has had no turn.
-      start();
+  void catch_up(const std::string& id, const io::Job& then) {
+    if (opening_->past.items.empty()) return then();
+    self_.ask(session_->rpc, Call{codex::inject_items(id, opening_->past.items)},
+              next([then](const RawJson&) { then(); }));
+  }
+
+  /// Those that this process cannot reach, or does not get to, go when the session is destroyed.
+  void delete_old_threads() {
+    for (const auto& old : opening_->past.old_threads) {
+      if (old.home != opening_->needs.home) continue;
+      self_.ask(session_->rpc, Call{codex::delete_thread(old.id)},
+                [this, id = old.id](const Result<RawJson>& reply) {
+                  if (!reply.ok() && !codex::is_thread_missing(reply.error())) return;
+                  journal().submit(
+                      [key = session_->key, id](io::Store& store) {
+                        return store.forget_thread(key, id), Done{};
+                      },
+                      [](const auto&) {});
+                });
     }
   }
 
-  void catch_up(const RawJson& reply, const std::vector<RawJson>& items) {
-    auto id = JsonView(reply.text)["thread"]["id"].text();
-    if (id.empty()) return give_up({ErrorCode::protocol_error, "Codex gave the thread no id"});
-    if (items.empty()) return remember(id);
-    self_.ask(session_->rpc, Call{codex::inject_items(id, items)},
-              next([this, id](const RawJson&) { remember(id); }));
+  void remember(const io::StoredThread& thread, io::Job then) {
+    store([key = session_->key, thread](io::Store& store) { store.put_thread(key, thread); },
+          std::move(then));
   }
 
-  void remember(const std::string& id) {
-    if (session_->choices.history == History::journal) return finish(id);
-    const io::StoredThread stored{id, digest(opening_->plan.surroundings.instructions)};
-    session_->services.journal.submit(
-        [key = session_->key, stored](io::Store& store) {
-          return store.set_thread(key, stored), Done{};
-        },
-        self_.callback(next([this, id](Done) { finish(id); })));
+  void store(std::function<void(io::Store&)> work, io::Job then) {
+    journal().submit([work = std::move(work)](io::Store& store) { return work(store), Done{}; },
+                     self_.callback(next([then = std::move(then)](Done) { then(); })));
   }
 
-  void give_up(const Error& error) {
-    tell(session_->process, DropLease{error});
-    finish(error);
+  OpenedThread opened(std::string id, bool is_blank = false) {
+    return {std::move(id), is_blank, std::move(opening_->past.notice),
+            std::move(opening_->past.continuation)};
   }
 
-  void finish(Result<std::string> result) {
+  void finish(Result<OpenedThread> result) {
     opening_->promise.deliver(std::move(result));
     opening_.reset();
   }
 
+  io::Journal& journal() { return session_->services.journal; }
+
   Self& self_;
   SessionHandle session_;
+  bool is_new_;                       ///< There is nothing to recall yet.
   std::unique_ptr<Opening> opening_;  ///< The turn actor asks for one at a time.
 };
 
 }  // namespace
 
-caf::actor spawn_thread(caf::actor_system& system, SessionHandle session) {
-  return spawn<Thread>(system, std::move(session));
+caf::actor spawn_thread(caf::actor_system& system, SessionHandle session, bool is_new) {
+  return spawn<Thread>(system, std::move(session), is_new);
 }
 
 }  // namespace drover

@@ -1,85 +1,88 @@
-#include <drover/actors/protocol.hpp>
-#include <drover/actors/watchdog.hpp>
-#include <drover/codex/requests.hpp>
-#include <drover/codex/server_requests.hpp>
-#include <drover/codex/translator.hpp>
-#include <drover/messages/schema.hpp>
+#include <drover/actors/turn_runner.hpp>
 
 #include <fmt/core.h>
-
-#include <list>
 
 namespace drover {
 namespace {
 
-using Signal = codex::Translator::Signal;
+using Link = ThreadLink::State;
 
-/// Runs a session's turns, one at a time, and decides how each ends.
+/// A session's queue of turns, and what happens between them.
 class Turns {
  public:
-  Turns(Self& self, SessionHandle session)
+  Turns(Self& self, SessionHandle session, const std::vector<io::UnfinishedTurn>& unfinished,
+        bool inherits)
       : self_(self),
         session_(std::move(session)),
-        watchdog_(
-            self, session_, [this] { return translator_.tool_running(); },
-            [this](const Error& error) { abandon(error); }) {}
+        runner_(self, session_, [this](const std::optional<Error>& failure) {
+          if (failure) answer(waking_, *failure);
+          advance();
+        }) {
+    const bool recovers = session_->choices.get()->given.recovery != Recovery::fail;
+    for (const auto& [turn, prompt, cancelled] : unfinished) {
+      if (cancelled || (inherits && (recovers || turn.started == 0))) {
+        queue_.push_back({codex::parse_work(prompt), turn.id, cancelled, turn.started > 0});
+      } else {
+        publish(*session_, turn.id,
+                failed_turn({ErrorCode::process_exited, "Drover ended before this turn did"}));
+      }
+    }
+    advance();
+  }
 
   caf::behavior make_behavior() {
     return {
-        [this](SubmitTurn& submit) { on_submit(std::move(submit.prompt)); },
-        [this](const CancelTurn& request) {
-          cancel(request.turn);
-          return Result(Done{});
+        [this](SubmitTurn& submit) {
+          enqueue(self_.promise<SubmitTurn>(), attempt([&] {
+                    const auto prompt = checked(std::move(submit.prompt));
+                    return codex::Work{codex::input_items(prompt), prompt.output_schema};
+                  }));
         },
-        [this](Inbound& inbound) {
-          lease_ = inbound.lease;
-          std::ranges::move(inbound.messages, std::back_inserter(inbox_));
-          read_inbox();
+        [this](const CompactSession&) {
+          enqueue(self_.promise<CompactSession>(), codex::Work{.compaction = true});
         },
-        [this](LeaseLost& lost) {
-          inbox_.emplace_back(std::move(lost.error));
-          read_inbox();
+        [this](SteerTurn& steer) {
+          runner_.steering().steer(std::move(steer), self_.promise<SteerTurn>());
         },
+        [this](const CancelTurn& request) { cancel(request.turn, self_.promise<CancelTurn>()); },
+        [this](const StopSession&) { cancel({}, self_.promise<StopSession>()); },
+        [this](const WakeSession&) {
+          waking_.push_back(self_.promise<WakeSession>());
+          advance();
+        },
+        [this](Reconfigure& change) {
+          next_choices_ = std::move(change.choices);
+          advance();
+        },
+        [this](HostRetiring) {
+          retiring_ = true;
+          advance();
+        },
+        [this](Inbound& inbound) { runner_.receive(std::move(inbound)); },
+        [this](LeaseLost& lost) { runner_.receive(std::move(lost)); },
     };
   }
 
   void stop() {
     stopping_ = true;
-    cancel({});
-    advance();
+    cancel({}, Promise<Done>({}));
   }
 
  private:
-  enum class Phase : std::uint8_t {
-    idle,
-    opening,   ///< Waits for the thread.
-    starting,  ///< Waits for the reply to `turn/start`.
-    accepted,  ///< Codex refuses an interrupt until it has said `turn/started`.
-    running,
-    finishing,  ///< The outcome is known.
-  };
+  static void answer(std::vector<Promise<Done>>& promises, const Result<Done>& result) {
+    for (auto& promise : std::exchange(promises, {})) promise.deliver(result);
+  }
 
-  struct Turn {
-    Prompt prompt;
-    TurnId id{};  ///< Empty until the journal holds it.
-    bool cancelled = false;
-  };
-
-  void on_submit(Prompt given) {
-    auto promise = self_.promise<SubmitTurn>();
+  void enqueue(Promise<TurnAccepted> promise, Result<codex::Work> work) {
     if (stopping_) return;
     if (const auto limit = session_->services.settings.limits.queued_turns;
         queue_.size() >= limit) {
       return promise.deliver(Error{ErrorCode::limit_exceeded,
                                    fmt::format("the session has {} turns waiting already", limit)});
     }
-    auto prompt = attempt([&] { return checked(std::move(given)); });
-    if (!prompt.ok()) return promise.deliver(prompt.error());
-    JsonWriter record;
-    record.add("input", codex::input_items(prompt.value()));
-    record.add("output_schema", prompt.value().output_schema.value_or(RawJson{}));
-    const auto turn = queue_.insert(queue_.end(), {std::move(prompt.value())});
-    self_.ask(session_->stream, RecordTurn{record.done()},
+    if (!work.ok()) return promise.deliver(work.error());
+    const auto turn = queue_.insert(queue_.end(), {std::move(work.value())});
+    self_.ask(session_->stream, RecordTurn{codex::to_json(turn->work)},
               [this, turn, promise = std::move(promise)](Result<TurnAccepted> accepted) mutable {
                 if (accepted.ok()) {
                   turn->id = accepted.value().turn;
@@ -91,234 +94,102 @@ class Turns {
               });
   }
 
-  /// Ends the cancelled turns that wait, and starts the next one if none runs.
+  void cancel(const TurnId& id, Promise<Done> promise) {
+    for (auto& turn : queue_) turn.cancelled |= id.empty() || turn.id == id;
+    if (!id.empty() && id != runner_.turn()) {
+      advance();
+      return answer_once_stored(std::move(promise), Done{});
+    }
+    must_release_ = true;
+    releasing_.push_back(std::move(promise));
+    if (runner_.busy()) {
+      tell(session_->stream, Publish{{}, {io::Cancellation{runner_.turn()}}});
+      runner_.cancel();
+    }
+    advance();
+  }
+
+  void answer_once_stored(Promise<Done> promise, Result<Done> result) {
+    if (!promise.pending()) return;
+    ++answering_;
+    self_.ask(session_->stream, Flush{},
+              [this, promise = std::move(promise), result](const Result<Done>& stored) mutable {
+                promise.deliver(stored.ok() ? result : stored);
+                if (--answering_ == 0 && stopping_) advance();
+              });
+  }
+
+  /// Decides what comes next, whenever anything has changed.
   void advance() {
     queue_.remove_if([this](const Turn& turn) {
       if (!turn.cancelled || turn.id.empty()) return false;
-      publish(turn.id, TurnFinished{TurnStatus::interrupted});
+      publish(*session_, turn.id, TurnFinished{TurnStatus::interrupted});
       return true;
     });
-    if (phase_ != Phase::idle) return;
-    if (stopping_ && queue_.empty()) return self_.quit();
-    if (queue_.empty() || queue_.front().id.empty()) return;
-    current_ = std::move(queue_.front());
-    queue_.pop_front();
-    publish(current_.id, TurnStarted{});
-    thread_.empty() ? open_thread() : start();
-  }
+    if (link() == Link::open) answer(waking_, Done{});
+    if (runner_.busy()) return;
+    idle_ = {};
+    adopt_choices();
+    if (!finish_release()) return;
+    if (stopping_) return queue_.empty() && answering_ == 0 ? self_.quit() : void();
+    if (link() == Link::opening || link() == Link::releasing) return;
 
-  /// An opening outlives a turn that is cancelled during it, and serves the next one.
-  void open_thread() {
-    phase_ = Phase::opening;
-    if (std::exchange(thread_requested_, true)) return;
-    translator_ = {};
-    self_.ask(session_->thread, OpenThread{}, [this](Result<std::string> thread) {
-      thread_requested_ = false;
-      if (thread.ok()) thread_ = thread.value();
-      if (phase_ != Phase::opening) return;
-      if (!thread.ok()) return finish(failed_turn(thread.error()));
-      if (std::exchange(lost_thread_, false)) {
-        publish(current_.id, Notice{"recovered", "The session goes on in a reopened thread."});
-      }
-      start();
-    });
-  }
-
-  void start() {
-    phase_ = Phase::starting;
-    auto request = codex::start_turn(thread_, current_.prompt, session_->choices.sandbox);
-    self_.ask(session_->rpc, Call{std::move(request)}, [this](Result<RawJson> reply) {
-      const auto id = reply.ok() ? JsonView(reply.value().text)["turn"]["id"].text() : "";
-      if (id.empty()) {
-        const auto error = reply.ok()
-                               ? Error{ErrorCode::protocol_error, "Codex gave the turn no id"}
-                               : reply.error();
-        // The thread's state is not known, so the next turn opens it anew.
-        tell(session_->process, DropLease{error});
-        on_lease_lost(error);
-      } else {
-        phase_ = Phase::accepted;
-        codex_turn_ = id;
-        translator_.begin(current_.id, id);
-        watchdog_.start();
-      }
-      read_inbox();
-    });
-  }
-
-  /// Messages wait until the turn's id is known, and while the receipts actor publishes, so that
-  /// events keep Codex's order.
-  void read_inbox() {
-    while (!inbox_.empty() && phase_ != Phase::starting && !awaiting_receipt_) {
-      const auto entry = std::move(inbox_.front());
-      inbox_.pop_front();
-      if (const auto* error = std::get_if<Error>(&entry)) {
-        on_lease_lost(*error);
-      } else if (const auto& message = std::get<codex::Message>(entry); message.id.empty()) {
-        on_notification(message);
-      } else {
-        on_request(message);
-      }
-    }
-    publish_translated();
-  }
-
-  void on_notification(const codex::Message& message) {
-    switch (translator_.translate(message)) {
-      case Signal::none:
-        return;
-      case Signal::progress:
-        return watchdog_.progress();
-      case Signal::started:
-        if (phase_ != Phase::accepted) return;
-        phase_ = Phase::running;
-        if (current_.cancelled) notify(codex::interrupt_turn(thread_, codex_turn_));
-        return;
-      case Signal::connection_lost:
-        return session_->services.blocking([session = session_] {
-          attempt([&] {
-            return session->services.provisioner.connection_lost(session->choices.provider), Done{};
-          });
-        });
-      case Signal::host_tool_ended:
-        watchdog_.progress();
-        publish_translated();
-        awaiting_receipt_ = true;
-        return self_.ask(session_->receipts, ToolEnded{JsonView(message.body.text)["item"].copy()},
-                         [this](const Result<Done>&) {
-                           awaiting_receipt_ = false;
-                           read_inbox();
-                         });
-      case Signal::foreign_turn:
-        return notify(
-            codex::interrupt_turn(thread_, JsonView(message.body.text)["turn"]["id"].text()));
-      case Signal::ended:
-        return finish(translator_.end());
+    if (!queue_.empty() && !queue_.front().id.empty()) {
+      auto turn = std::move(queue_.front());
+      queue_.pop_front();
+      runner_.run(std::move(turn));
+    } else if (!waking_.empty()) {
+      runner_.open_link();
+    } else if (link() == Link::open && queue_.empty()) {
+      idle_ = self_.after(session_->services.settings.timeouts.idle,
+                          [this] { runner_.link().release(); });
     }
   }
 
-  void on_request(const codex::Message& request) {
-    publish_translated();
-    if (request.method == codex::tool_call_method && translator_.is_current(request)) {
-      return tell(session_->receipts, ToolRequested{current_.id, request, lease_});
-    }
-    const auto turn = phase_ == Phase::idle ? TurnId{} : current_.id;
-    auto verdict = codex::decide(request, session_->choices.sandbox);
-    for (auto& body : verdict.events) publish(turn, std::move(body), request.agent);
-    tell(session_->process, SendResponse{request.id, std::move(verdict.response), lease_});
+  void adopt_choices() {
+    if (!next_choices_) return;
+    must_release_ |=
+        codex::fingerprint_of(*next_choices_) != codex::fingerprint_of(*session_->choices.get());
+    session_->choices.set(std::exchange(next_choices_, nullptr));
   }
 
-  void on_lease_lost(const Error& error) {
-    if (!std::exchange(thread_, {}).empty()) lost_thread_ = true;
-    // An opening hears of it by its own reply.
-    if (phase_ == Phase::idle || phase_ == Phase::opening || phase_ == Phase::finishing) return;
-    auto outcome = failed_turn(error);
-    if (current_.cancelled) outcome = {TurnStatus::interrupted};
-    outcome.usage = translator_.end().usage;
-    finish(std::move(outcome));
+  /// Gives up the process if that is due. False while that is under way.
+  bool finish_release() {
+    // An opening that a retiring host cut short would only be repeated.
+    if (link() != Link::opening) must_release_ |= std::exchange(retiring_, false);
+    if (!must_release_) return true;
+    runner_.link().release();
+    // An opening may wait for a download; the process actor's own stop ends what it has leased.
+    if (link() != Link::closed) return stopping_ && link() == Link::opening;
+    must_release_ = false;
+    const auto result =
+        runner_.link().take_unconfirmed() ? Result<Done>(cancel_unconfirmed()) : Done{};
+    for (auto& promise : std::exchange(releasing_, {}))
+      answer_once_stored(std::move(promise), result);
+    return true;
   }
 
-  void cancel(const TurnId& id) {
-    for (auto& turn : queue_) turn.cancelled |= id.empty() || turn.id == id;
-    if (phase_ != Phase::idle && (id.empty() || id == current_.id)) cancel_current();
-    advance();
-  }
-
-  void cancel_current() {
-    if (std::exchange(current_.cancelled, true)) return;
-    if (phase_ == Phase::opening) return finish({TurnStatus::interrupted});
-    if (phase_ == Phase::running) notify(codex::interrupt_turn(thread_, codex_turn_));
-    cancel_deadline_ = self_.after(session_->services.settings.timeouts.interrupt, [this] {
-      abandon({ErrorCode::request_timeout, "Codex did not confirm the interrupt"});
-    });
-  }
-
-  /// Gives up the thread, which ends whatever runs on it. The turn ends with the lease.
-  void abandon(const Error& reason) {
-    watchdog_.stop();
-    tell(session_->process, DropLease{reason});
-  }
-
-  void finish(TurnFinished outcome) {
-    phase_ = Phase::finishing;
-    watchdog_.stop();
-    publish_translated();
-    outcome_ = std::move(outcome);
-    if (outcome_.status != TurnStatus::interrupted || thread_.empty()) return settle_tools();
-    self_.ask(session_->rpc, Call{codex::end_commands(thread_)},
-              [this](const auto&) { settle_tools(); });
-  }
-
-  void settle_tools() {
-    self_.ask(session_->receipts, SettleTools{}, [this](const auto&) { check_output(); });
-  }
-
-  void check_output() {
-    const auto& schema = current_.prompt.output_schema;
-    if (!schema || outcome_.status != TurnStatus::completed) return conclude();
-    self_.offload(
-        session_->services.blocking,
-        [schema = *schema, text = outcome_.text] {
-          return matching_schema(schema, text, "the answer");
-        },
-        [this](Result<RawJson> output) {
-          if (output.ok()) {
-            outcome_.output = std::move(output.value());
-          } else {
-            outcome_.status = TurnStatus::failed;
-            outcome_.error = output.error();
-          }
-          conclude();
-        });
-  }
-
-  void conclude() {
-    publish(std::exchange(current_, {}).id, std::exchange(outcome_, {}));
-    cancel_deadline_ = {};
-    phase_ = Phase::idle;
-    advance();
-  }
-
-  /// Sends a request whose effect shows in notifications.
-  void notify(codex::Request request) {
-    self_.ask(session_->rpc, Call{std::move(request)}, [](const auto&) {});
-  }
-
-  void publish(const TurnId& turn, Event::Body body, const std::string& agent = {}) {
-    tell(session_->stream, Publish{{Event{std::move(body), turn, agent}}});
-  }
-
-  void publish_translated() {
-    auto [events, history] = translator_.take_output();
-    if (events.empty() && history.empty()) return;
-    tell(session_->stream, Publish{std::move(events), std::move(history)});
-  }
+  Link link() { return runner_.link().state(); }
 
   Self& self_;
   SessionHandle session_;
   std::list<Turn> queue_;
-  Phase phase_ = Phase::idle;
-  Turn current_;
-  std::string codex_turn_;
-  TurnFinished outcome_;
+  TurnRunner runner_;
+  SharedChoices next_choices_;
+  bool must_release_ = false;
+  bool retiring_ = false;
   bool stopping_ = false;
-
-  std::string thread_;  ///< Empty while none is open.
-  bool thread_requested_ = false;
-  bool lost_thread_ = false;
-  codex::Lease lease_{};
-  std::list<std::variant<codex::Message, Error>> inbox_;  ///< An error is the loss of the lease.
-  bool awaiting_receipt_ = false;
-
-  codex::Translator translator_;
-  Watchdog watchdog_;
-  Timer cancel_deadline_;
+  std::vector<Promise<Done>> releasing_;  ///< Cancels and stops that wait for the link to close.
+  std::vector<Promise<Done>> waking_;
+  std::size_t answering_ = 0;
+  Timer idle_;
 };
 
 }  // namespace
 
-caf::actor spawn_turn(caf::actor_system& system, SessionHandle session) {
-  return spawn<Turns>(system, std::move(session));
+caf::actor spawn_turn(caf::actor_system& system, SessionHandle session,
+                      std::vector<io::UnfinishedTurn> unfinished, bool inherits) {
+  return spawn<Turns>(system, std::move(session), std::move(unfinished), inherits);
 }
 
 }  // namespace drover

@@ -4,12 +4,8 @@
 
 namespace drover {
 
-Watchdog::Watchdog(Self& self, SessionHandle session, std::function<bool()> is_busy,
-                   std::function<void(const Error&)> on_failure)
-    : self_(self),
-      session_(std::move(session)),
-      is_busy_(std::move(is_busy)),
-      on_failure_(std::move(on_failure)) {}
+Watchdog::Watchdog(Self& self, SessionHandle session, Hooks hooks)
+    : self_(self), session_(std::move(session)), hooks_(std::move(hooks)) {}
 
 void Watchdog::start() {
   running_ = true;
@@ -26,14 +22,15 @@ void Watchdog::stop() {
 
 void Watchdog::check() {
   const auto& timeouts = session_->services.settings.timeouts;
-  if (is_busy_()) progress();
-  const auto silence = std::chrono::floor<Duration>(self_.now() - last_progress_);
-  if (silence >= timeouts.stall) {
-    return on_failure_({ErrorCode::stalled,
-                        fmt::format("the turn made no progress for {} s", silence.count() / 1000)});
-  }
   // The probe gets the last quarter of the time.
   const auto patience = timeouts.unreachable - timeouts.unreachable / 4;
+  if (self_.now() - last_progress_ >= patience) hooks_.on_silence();
+  if (hooks_.is_busy()) progress();
+  const auto silence = std::chrono::floor<Duration>(self_.now() - last_progress_);
+  if (silence >= timeouts.stall) {
+    return hooks_.on_failure({ErrorCode::stalled, fmt::format("the turn made no progress for {} s",
+                                                              silence.count() / 1000)});
+  }
   if (silence >= patience && probed_silence_ != last_progress_) probe();
   const auto wait = silence < patience ? patience - silence : patience;
   timer_ = self_.after(std::min(wait, timeouts.stall - silence), [this] { check(); });
@@ -47,7 +44,8 @@ void Watchdog::probe() {
   self_.offload(
       session_->services.blocking,
       [session = session_, deadline] {
-        return session->services.provisioner.is_reachable(session->choices.provider, deadline);
+        return session->services.provisioner.is_reachable(session->choices.get()->provider,
+                                                          deadline);
       },
       [this, since = last_progress_](Result<bool> reachable) {
         on_probed(since, !reachable.ok() || reachable.value());
@@ -58,9 +56,10 @@ void Watchdog::on_probed(Time silent_since, bool reachable) {
   if (!running_ || probed_silence_ != silent_since) return;
   probe_deadline_ = {};
   if (reachable || last_progress_ != silent_since) return;
-  const auto& url = session_->choices.provider.base_url;
-  on_failure_({ErrorCode::connection_failed,
-               fmt::format("cannot connect to {}", url.empty() ? "the model's endpoint" : url)});
+  const auto url = session_->choices.get()->provider.base_url;
+  hooks_.on_failure(
+      {ErrorCode::connection_failed,
+       fmt::format("cannot connect to {}", url.empty() ? "the model's endpoint" : url)});
 }
 
 }  // namespace drover

@@ -8,9 +8,13 @@ namespace drover {
 /// silence only tests whether its endpoint can be reached; a long one is a stall.
 class Watchdog {
  public:
-  /// Silence does not count while `is_busy`.
-  Watchdog(Self& self, SessionHandle session, std::function<bool()> is_busy,
-           std::function<void(const Error&)> on_failure);
+  struct Hooks {
+    std::function<bool()> is_busy;  ///< Silence is no stall meanwhile.
+    io::Job on_silence;             ///< Called now and then while it lasts, busy or not.
+    std::function<void(const Error&)> on_failure;
+  };
+
+  Watchdog(Self& self, SessionHandle session, Hooks hooks);
 
   void start();
   void stop();
@@ -27,8 +31,7 @@ class Watchdog {
 
   Self& self_;
   SessionHandle session_;
-  std::function<bool()> is_busy_;
-  std::function<void(const Error&)> on_failure_;
+  Hooks hooks_;
   bool running_ = false;
   Time last_progress_;
   std::optional<Time> probed_silence_;

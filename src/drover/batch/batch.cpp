@@ -1,15 +1,20 @@
 #include <drover/batch/batch.hpp>
-#include <drover/batch/results_file.hpp>
+
 #include <drover/batch/task_file.hpp>
 #include <drover/io/workers.hpp>
 
 #include <fmt/core.h>
-#include <unistd.h>
 
 namespace drover::batch {
 namespace {
 
 constexpr std::size_t max_distinct_warnings = 100;
+
+/// What would fail every other task too. The task is left for the next run to take up.
+bool stops_batch(const std::optional<Error>& error) {
+  return error &&
+         (error->code == ErrorCode::storage_error || error->code == ErrorCode::version_mismatch);
+}
 
 }  // namespace
 
@@ -23,15 +28,15 @@ void in_parallel(std::size_t count, const std::function<void()>& work) {
   for (std::size_t i = 0; i < count; ++i) workers.post(work);
 }
 
-Batch::Batch(Engine& engine, const io::File& tasks, bool scripted)
-    : engine_(engine), results_(dup(STDOUT_FILENO)) {
+Batch::Batch(Engine& engine, Identity identity, const io::File& tasks, bool scripted)
+    : engine_(engine), identity_(std::move(identity)) {
   std::size_t count = 0;
   read_task_file(tasks, [&](std::size_t line, std::string_view json) {
     ++count;
     const auto task = parse_task(json);
     engine_.check(task.settings);
     queue_.add({task.id.empty() ? fmt::format("task-{}", count) : task.id,
-                (scripted ? "offline-" : "") + task_hash(task), std::string(json)},
+                std::string(scripted ? offline_mark : "") + task_hash(task), std::string(json)},
                line);
   });
   if (count == 0) throw Failure(ErrorCode::invalid_input, "there are no tasks in it");
@@ -39,7 +44,9 @@ Batch::Batch(Engine& engine, const io::File& tasks, bool scripted)
 }
 
 void Batch::write_to(const std::filesystem::path& results) {
-  results_ = open_results(results, queue_);
+  const bool existed = std::filesystem::exists(results);
+  results_ = ResultsFile(results, queue_);
+  identity_.begin(existed);
   tally_.skipped = queue_.skipped();
   tally_.total -= tally_.skipped;
 }
@@ -50,18 +57,26 @@ void Batch::run(std::size_t concurrency, Reporter report) {
     try {
       while (const auto task = take()) run_task(*task);
     } catch (...) {
-      // Results that cannot be written are not worth paying for.
-      cancel();
+      // The tasks under way go on: the next run finds their turns in the journal.
       const std::lock_guard lock(mutex_);
       if (!failure_) failure_ = current_error();
     }
   });
   if (failure_) throw Failure(*failure_);
+  conclude();
+}
+
+void Batch::conclude() {
+  results_.tidy();
+  if (interrupted_ || identity_.owner().empty()) return;
+  // These were cut off in tasks that have since been changed or removed.
+  for (const auto& session : engine_.unfinished()) engine_.cancel(session);
+  identity_.end();
 }
 
 void Batch::cancel() {
   const std::lock_guard lock(mutex_);
-  cancelled_ = true;
+  interrupted_ = true;
   for (auto* session : running_) session->cancel();
 }
 
@@ -72,7 +87,7 @@ Tally Batch::tally() const {
 
 std::optional<QueuedTask> Batch::take() {
   const std::lock_guard lock(mutex_);
-  auto task = cancelled_ ? std::nullopt : queue_.next();
+  auto task = interrupted_ || failure_ ? std::nullopt : queue_.next();
   if (task) ++tally_.running;
   return task;
 }
@@ -81,25 +96,41 @@ void Batch::run_task(const QueuedTask& queued) {
   const auto start = std::chrono::steady_clock::now();
   Outcome outcome;
   try {
-    converse(parse_task(queued.json), outcome);
+    converse(queued, outcome);
   } catch (...) {
     outcome.last = failed_turn(current_error());
   }
+  if (stops_batch(outcome.last.error)) throw Failure(outcome.last.error.value());
   record(queued, outcome, std::chrono::round<Duration>(std::chrono::steady_clock::now() - start));
 }
 
-void Batch::converse(Task task, Outcome& outcome) {
-  auto session = engine_.open({}, std::move(task.settings));
+Session Batch::open(const QueuedTask& queued, const SessionSettings& settings) {
+  for (std::size_t attempt = 0;; ++attempt) {
+    auto session = engine_.open(identity_.session_for(queued, attempt), settings);
+    const auto failed = [](const TurnInfo& turn) {
+      return turn.status && turn.status != TurnStatus::completed;
+    };
+    if (std::ranges::none_of(session.earlier_turns(), failed)) return session;
+  }
+}
+
+void Batch::converse(const QueuedTask& queued, Outcome& outcome) {
+  auto task = parse_task(queued.json);
+  auto session = open(queued, task.settings);
   outcome.session = session.id();
+  const EventCallback on_event = [this](const Event& event) { observe(event); };
+  const EventTypes types{StepFinished::type, Notice::type};
+  auto earlier = session.earlier_turns().begin();
   for (auto& prompt : task.prompts) {
     // Under the lock, a cancel comes before the turn or finds it.
     std::unique_lock lock(mutex_);
-    if (cancelled_) {
+    if (interrupted_) {
       outcome.last = {TurnStatus::interrupted};
       return;
     }
-    auto turn = session.submit(std::move(prompt), [this](const Event& event) { observe(event); },
-                               {StepFinished::type, Notice::type});
+    auto turn = earlier != session.earlier_turns().end()
+                    ? session.join(*earlier++, on_event, types)
+                    : session.submit(std::move(prompt), on_event, types);
     running_.insert(&session);
     lock.unlock();
     turn.wait();
@@ -139,7 +170,7 @@ void Batch::record(const QueuedTask& queued, const Outcome& outcome, Duration du
   line.add("hash", queued.hash);
   {
     const std::lock_guard lock(results_mutex_);
-    results_.write(line.done().text + '\n');
+    results_.add(line.done().text);
   }
   if (last.error) {
     report_(fmt::format("{} failed: {}: {}", queued.id, name_of(last.error->code),

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <drover/batch/identity.hpp>
+#include <drover/batch/results_file.hpp>
 #include <drover/batch/task.hpp>
 #include <drover/batch/task_queue.hpp>
 #include <drover/engine/engine.hpp>
@@ -34,12 +36,14 @@ class Batch {
 
   /// Reads and checks all the tasks. Throws `invalid_input`, naming the lines at fault.
   /// The answers of a `scripted` run never count as those of a real one.
-  Batch(Engine& engine, const io::File& tasks, bool scripted);
+  /// The engine's owner must be that of `identity`.
+  Batch(Engine& engine, Identity identity, const io::File& tasks, bool scripted);
 
   /// Sends results to a file instead of stdout, and leaves out the tasks that it shows to be done.
   void write_to(const std::filesystem::path& results);
 
-  /// Returns when all tasks have ended. Throws if a result cannot be written.
+  /// Returns when all tasks have ended. Throws if work cannot be recorded, or Codex is not the
+  /// required one.
   void run(std::size_t concurrency, Reporter report);
 
   /// Interrupts the running tasks and starts no more. Any thread may call these two.
@@ -56,21 +60,24 @@ class Batch {
 
   std::optional<QueuedTask> take();
   void run_task(const QueuedTask& queued);
-  void converse(Task task, Outcome& outcome);
+  Session open(const QueuedTask& queued, const SessionSettings& settings);
+  void converse(const QueuedTask& queued, Outcome& outcome);
+  void conclude();
   void observe(const Event& event);
   void record(const QueuedTask& queued, const Outcome& outcome, Duration duration);
 
   Engine& engine_;
+  Identity identity_;
   Reporter report_;
   mutable std::mutex mutex_;
   TaskQueue queue_;
   Tally tally_;
   std::set<Session*> running_;
   std::set<std::string> warnings_;
-  bool cancelled_ = false;
+  bool interrupted_ = false;
   std::optional<Error> failure_;
   std::mutex results_mutex_;  ///< Apart, so that a slow reader of results does not block a cancel.
-  io::File results_;
+  ResultsFile results_;
 };
 
 }  // namespace drover::batch

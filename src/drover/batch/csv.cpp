@@ -1,4 +1,5 @@
 #include <drover/batch/csv.hpp>
+#include <drover/batch/task.hpp>
 #include <drover/messages/error.hpp>
 #include <drover/messages/text.hpp>
 
@@ -12,8 +13,9 @@ namespace {
 /// For a file of one column, whose commas are all text.
 constexpr char no_separator = '\x1f';
 
-/// The separator that makes `line` a header, if any does.
-std::optional<char> header_separator(std::string_view line) {
+/// The separator that makes `line` a header, if any does. Behind a possible header, it
+/// takes more than the word "prompt" between two commas: that may be a task.
+std::optional<char> header_separator(std::string_view line, bool behind_header) {
   for (const char separator : {no_separator, ',', ';', '\t', '|'}) {
     bool found = false;
     CsvParser parser(separator, 1, line.size() + 1, [&](std::size_t, const auto& cells) {
@@ -21,6 +23,7 @@ std::optional<char> header_separator(std::string_view line) {
         const auto name = lowercase(trim(cell));
         return name == "prompt" || name == "prompts";
       });
+      found &= !behind_header || cells.size() == 1 || std::ranges::count_if(cells, is_task_key) > 1;
     });
     attempt([&] { return parser.feed(line), parser.finish(), Done{}; });
     if (found) return separator;
@@ -66,6 +69,11 @@ void CsvParser::take(char c) {
   } else if (state_ == State::before) {
     cell_ += c;
     state_ = State::plain;
+  } else if ((separator_ == '\t' || separator_ == no_separator) &&
+             cell_.find_first_of("\"\t\n") == std::string::npos) {
+    // Such files are seldom quoted, so this is a text that begins with a quoted word.
+    cell_ = fmt::format("\"{}\"{}{}", cell_, state_ == State::closed ? " " : "", c);
+    state_ = State::plain;
   } else {
     fail("text follows a closing quote; write a quote within a quoted cell as \"\"");
   }
@@ -98,7 +106,7 @@ CsvLayout find_csv_header(std::string_view start) {
   while (here.offset < start.size()) {
     const auto end = std::min(start.find_first_of("\r\n", here.offset), start.size());
     const auto line = start.substr(here.offset, end - here.offset);
-    const auto separator = header_separator(line);
+    const auto separator = header_separator(line, header.has_value());
     if (separator) header = {here.offset, here.line, *separator};
     // A lone "Prompts" may be a title, so the next line with any text has the last word.
     const auto bare = lowercase(line.substr(0, line.find_last_not_of(",;|\t ") + 1));

@@ -1,4 +1,5 @@
 #include <drover/batch/results_file.hpp>
+#include <drover/io/database.hpp>
 #include <drover/messages/error.hpp>
 #include <drover/messages/json.hpp>
 #include <drover/messages/text.hpp>
@@ -14,6 +15,7 @@ namespace drover::batch {
 namespace {
 
 namespace fs = std::filesystem;
+using Visit = std::function<void(const JsonView&)>;
 
 constexpr int append_flags = O_WRONLY | O_CREAT | O_APPEND;
 constexpr std::string_view line_start = R"({"id":")";
@@ -28,47 +30,81 @@ io::File open_locked(const fs::path& path) {
   return file;
 }
 
-void copy_lines_to_keep(const fs::path& from, const io::File& to, TaskQueue& queue) {
-  std::ifstream in(from, std::ios::binary);
-  if (!in) io::throw_errno(from);
+[[noreturn]] void refuse(const fs::path& path, std::string_view reason) {
+  throw Failure(ErrorCode::invalid_input,
+                fmt::format("{}, {}, so the file is left as it is; choose another --out",
+                            path.string(), reason));
+}
+
+/// Skips a last line that a crash has torn.
+void read_results(const fs::path& path,
+                  const std::function<void(std::size_t, const JsonView&)>& visit) {
+  std::ifstream in(path, std::ios::binary);
+  if (!in) io::throw_errno(path);
   std::size_t number = 0;
   for (std::string read; std::getline(in, read);) {
     ++number;
     const auto line = trim(without_bom(read));
     if (line.empty()) continue;
     const JsonView result(line);
-    if (!result["hash"].is_string() || !result["status"].is_string()) {
-      const bool torn = in.eof() && result.members().empty() &&
-                        (line.starts_with(line_start) || line_start.starts_with(line));
-      if (torn) return;
-      throw Failure(ErrorCode::invalid_input,
-                    fmt::format("{}, line {}: this is not a result of `drover batch`, so the file "
-                                "is left as it is; choose another --out",
-                                from.string(), number));
+    if (result["hash"].is_string() && result["status"].is_string()) {
+      visit(number, result);
+    } else if (!in.eof() || !result.members().empty() ||
+               (!line.starts_with(line_start) && !line_start.starts_with(line))) {
+      refuse(path, fmt::format("line {}: this is not a result of `drover batch`", number));
     }
-    const auto id = result["id"].text();
-    const bool done =
-        result["status"].text() == "completed" && queue.skip(id, result["hash"].text());
-    if (done || !queue.contains(id)) to.write(std::string(line) + '\n');
   }
-  if (in.bad()) io::throw_errno(from);
+  if (in.bad()) io::throw_errno(path);
+}
+
+/// Replaces the file by one with the last line of each id, which `visit` sees first.
+io::File rewritten(const fs::path& path, const Visit& visit) {
+  io::Database last("");
+  last.connection().exec(
+      "PRAGMA journal_mode = OFF; BEGIN; CREATE TABLE lines (id TEXT PRIMARY KEY, number)");
+  read_results(path, [&](std::size_t number, const JsonView& result) {
+    last.run("INSERT OR REPLACE INTO lines VALUES (?, ?)", result["id"].text(), number);
+  });
+
+  const io::TempDir stage(path.parent_path(), ".drover-");
+  auto next = open_locked(stage.path() / "results");
+  read_results(path, [&](std::size_t number, const JsonView& result) {
+    if (last.integer("SELECT number = ? FROM lines WHERE id = ?", number, result["id"].text()) == 0)
+      return;
+    visit(result);
+    next.write(std::string(result.raw()) + '\n');
+  });
+  fs::permissions(next.path(), fs::status(path).permissions());
+  if (fsync(next.get()) != 0) io::throw_errno(path);
+  fs::rename(next.path(), path);
+  return next;
 }
 
 }  // namespace
 
-io::File open_results(const fs::path& path, TaskQueue& queue) {
-  if (fs::exists(path) && !fs::is_regular_file(path)) return {path, append_flags};
-  auto current = open_locked(path);
-  const auto real = current.path();
-  if (fs::file_size(real) == 0) return current;
+ResultsFile::ResultsFile() : file_(dup(STDOUT_FILENO)) {}
 
-  const io::TempDir stage(real.parent_path(), ".drover-");
-  auto next = open_locked(stage.path() / "results");
-  copy_lines_to_keep(real, next, queue);
-  fs::permissions(next.path(), fs::status(real).permissions());
-  if (fsync(next.get()) != 0) io::throw_errno(path);
-  fs::rename(next.path(), real);
-  return next;
+ResultsFile::ResultsFile(const fs::path& path, TaskQueue& queue) {
+  const bool is_stream = fs::exists(path) && !fs::is_regular_file(path);
+  file_ = is_stream ? io::File(path, append_flags) : open_locked(path);
+  if (is_stream || fs::file_size(path) == 0) return;
+  file_ = rewritten(file_.path(), [&](const JsonView& result) {
+    const auto id = result["id"].text();
+    const auto hash = result["hash"].text();
+    const bool completed = result["status"].text() == "completed";
+    if (completed && queue.skip(id, hash)) return;
+    const auto next_hash = queue.hash_of(id);
+    has_old_lines_ |= !next_hash.empty();
+    if (completed && next_hash.starts_with(offline_mark) && !hash.starts_with(offline_mark)) {
+      refuse(path, fmt::format("task `{}`: --offline would replace a real model's answer", id));
+    }
+  });
+}
+
+void ResultsFile::add(std::string_view line) const { file_.write(std::string(line) + '\n'); }
+
+void ResultsFile::tidy() {
+  if (std::exchange(has_old_lines_, false)) file_ = rewritten(file_.path(), [](const JsonView&) {});
 }
 
 }  // namespace drover::batch

@@ -5,11 +5,28 @@
 
 namespace drover::batch {
 
-/// Opens a results file for appending, locked against a second batch.
-///
-/// The lines of completed, unchanged tasks stay, and those tasks leave `queue`. The lines of tasks
-/// that will run again go. Those of tasks that the batch no longer has stay too: they were paid
-/// for. A file that holds anything but results is refused untouched, with `invalid_input`.
-io::File open_results(const std::filesystem::path& path, TaskQueue& queue);
+/// Marks the hash of a task that ran against the scripted model.
+inline constexpr std::string_view offline_mark = "offline-";
+
+/// Where result lines go. It is for one thread at a time.
+class ResultsFile {
+ public:
+  /// Stdout.
+  ResultsFile();
+
+  /// Opens a file for appending, locked against a second batch. Tasks that it shows to be completed
+  /// and unchanged leave `queue`. Throws `invalid_input`, and leaves the file untouched, if it
+  /// holds anything but results, or a real answer that a scripted one would replace.
+  ResultsFile(const std::filesystem::path& path, TaskQueue& queue);
+
+  void add(std::string_view line) const;
+
+  /// Drops the lines that later ones have replaced. Until then they stay: they were paid for.
+  void tidy();
+
+ private:
+  io::File file_;
+  bool has_old_lines_ = false;
+};
 
 }  // namespace drover::batch

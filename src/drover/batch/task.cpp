@@ -47,6 +47,13 @@ std::string plain_key(std::string_view key) {
   return plain.append(key.substr(dot));
 }
 
+bool is_task_key(std::string_view key) {
+  const auto plain = plain_key(key);
+  constexpr std::array own{"id", "prompt", "prompts", "images", "output_schema", "env", "config"};
+  return std::ranges::count(own, plain.substr(0, plain.find('.'))) > 0 ||
+         attempt([&] { return read_session_settings({{plain, nullptr}}, {}); }).ok();
+}
+
 RawJson read_schema_file(const std::filesystem::path& file) {
   return compact_json(without_bom(read_file(file, max_schema_bytes)), file.string());
 }

@@ -21,6 +21,9 @@ std::string task_hash(const Task& task);
 /// A JSON Schema from a file as editors save it.
 RawJson read_schema_file(const std::filesystem::path& file);
 
+/// Whether a task can have this key, in any spelling.
+bool is_task_key(std::string_view key);
+
 /// A task's key or column in its plain spelling: `Output Schema` is `output_schema`.
 std::string plain_key(std::string_view key);
 

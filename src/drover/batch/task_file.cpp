@@ -89,9 +89,17 @@ class TaskReader {
   void read_row(std::size_t line, const std::vector<std::string>& cells) {
     // Files that were joined repeat their header.
     if (std::ranges::equal(cells, columns_, {}, plain_key)) return;
+    if (cells.size() > columns_.size() && may_have_shifted(cells)) {
+      refuse(
+          "the row has more cells than the header; put text that holds the separator in double "
+          "quotes");
+    }
     JsonWriter task;
     for (std::size_t i = 0; i < cells.size(); ++i) {
-      if (cells[i].empty()) continue;
+      // Data frames are saved with their row numbers in front.
+      const bool is_index = i == 0 && columns_[0].empty() &&
+                            cells[0].find_first_not_of("0123456789") == std::string::npos;
+      if (cells[i].empty() || is_index) continue;
       if (!is_utf8(cells[i])) refuse(not_utf8);
       if (i >= columns_.size() || columns_[i].empty()) {
         refuse(
@@ -103,6 +111,14 @@ class TaskReader {
       task.add(columns_[i], typed ? serialize_json(parse_value(cells[i])) : json_string(cells[i]));
     }
     sink_(line, task.done().text);
+  }
+
+  /// Whether the cell behind the prompt could be a part of it.
+  bool may_have_shifted(const std::vector<std::string>& cells) const {
+    for (std::size_t i = 1; i < columns_.size(); ++i) {
+      if (columns_[i - 1].starts_with("prompt") && !cells[i].empty()) return true;
+    }
+    return false;
   }
 
   template <class Work>

@@ -25,8 +25,8 @@ void TaskQueue::add(const QueuedTask& task, std::size_t line) {
   ++added_;
 }
 
-bool TaskQueue::contains(const std::string& id) {
-  return database_->query("SELECT 1 FROM tasks WHERE id = ?", id).next();
+std::string TaskQueue::hash_of(const std::string& id) {
+  return database_->text("SELECT hash FROM tasks WHERE id = ?", id);
 }
 
 bool TaskQueue::skip(const std::string& id, const std::string& hash) {

@@ -28,7 +28,8 @@ class TaskQueue {
   /// Throws `invalid_input` if the id is taken.
   void add(const QueuedTask& task, std::size_t line);
 
-  bool contains(const std::string& id);
+  /// Empty if there is no such task.
+  std::string hash_of(const std::string& id);
 
   /// Takes out a task that has completed before. False if there is none with this id and hash left.
   bool skip(const std::string& id, const std::string& hash);

@@ -16,6 +16,10 @@ bool opens_thread(std::string_view method) {
   return method == "thread/start" || method == "thread/resume";
 }
 
+bool starts_turn(std::string_view method) {
+  return method == "turn/start" || method == "thread/compact/start";
+}
+
 std::string thread_of(const JsonView& params) {
   if (const auto id = params["threadId"]; id.exists()) return id.text();
   if (const auto id = params["conversationId"]; id.exists()) return id.text();
@@ -36,7 +40,8 @@ Multiplexer::Multiplexer(std::size_t max_line_bytes)
   effects_.output = encode(0, initialize());
 }
 
-void Multiplexer::open() {
+void Multiplexer::open(bool unloads_threads) {
+  unloads_threads_ = unloads_threads;
   open_ = true;
   effects_.output += "{\"method\":\"initialized\",\"params\":{}}\n";
 }
@@ -44,28 +49,83 @@ void Multiplexer::open() {
 void Multiplexer::attach(Lease lease) { tenants_.try_emplace(lease); }
 
 void Multiplexer::detach(Lease lease) {
-  auto tenant = tenants_.extract(lease);
-  if (tenant.empty()) return;
+  const auto found = tenants_.find(lease);
+  if (found == tenants_.end() || found->second.stage != Stage::attached) return;
+  auto& tenant = found->second;
+  tenant.stage = Stage::interrupting;
   std::erase_if(waiting_, [&](const Call& call) { return call.lease == lease; });
-  std::erase_if(in_flight_, [&](const auto& entry) {
-    const auto& [id, call] = entry;
-    if (call.lease == lease && opens_thread(call.request.method)) abandoned_opens_.insert(id);
-    return call.lease == lease;
-  });
-  for (const auto& [id, method] : tenant.mapped().open_requests) {
+  for (const auto& entry : in_flight_) {
+    if (entry.second.lease == lease && opens_thread(entry.second.request.method)) ++tenant.awaited;
+  }
+  for (const auto& [id, method] : std::exchange(tenant.open_requests, {})) {
     effects_.output += encode(id, answer(method));
   }
-  for (const auto& thread : tenant.mapped().threads) {
-    const auto route = routes_.extract(thread).mapped();
-    if (route.running_turn) call(Lease::none, {}, interrupt_turn(thread, *route.running_turn));
-    if (route.ran_commands) call(Lease::none, {}, end_commands(thread));
-    call(Lease::none, {}, release_thread(thread));
+  for (const auto& thread : tenant.threads) {
+    if (const auto& turn = routes_.at(thread).running_turn)
+      call_for(lease, thread, interrupt_turn(thread, *turn));
+  }
+  advance_release(lease);
+}
+
+void Multiplexer::abandon(Lease lease) {
+  const auto tenant = tenants_.find(lease);
+  if (tenant == tenants_.end()) return;
+  if (tenant->second.stage != Stage::releasing) release_threads(lease, tenant->second);
+  tenant->second.used_tools = true;
+  finish_release(lease);
+}
+
+void Multiplexer::advance_release(Lease lease) {
+  auto& tenant = tenants_.at(lease);
+  if (tenant.stage == Stage::attached || tenant.awaited > 0) return;
+  if (tenant.stage == Stage::interrupting) {
+    const auto runs = [&](const auto& thread) {
+      return routes_.at(thread).running_turn.has_value();
+    };
+    if (std::ranges::any_of(tenant.threads, runs)) return;
+    release_threads(lease, tenant);
+  }
+  if (tenant.awaited == 0) finish_release(lease);
+}
+
+void Multiplexer::release_threads(Lease lease, Tenant& tenant) {
+  tenant.stage = Stage::releasing;
+  for (const auto& thread : tenant.threads) {
+    if (tenant.used_tools) call_for(lease, thread, end_commands(thread));
+    if (!routes_.at(thread).on_disk) {
+      call(Lease::none, {}, release_thread(thread));
+    } else {
+      call_for(lease, thread, unloads_threads_ ? release_thread(thread) : archive_thread(thread));
+    }
   }
 }
 
+void Multiplexer::finish_release(Lease lease) {
+  auto tenant = std::move(tenants_.extract(lease).mapped());
+  for (const auto& thread : tenant.threads) routes_.erase(thread);
+  // Codex may never answer an interrupt of a turn that has ended.
+  std::erase_if(in_flight_, [&](const auto& entry) { return entry.second.lease == lease; });
+  effects_.released.push_back({lease, std::move(tenant.threads), tenant.used_tools});
+}
+
+std::vector<std::string> Multiplexer::threads() const {
+  std::vector<std::string> all;
+  all.reserve(routes_.size());
+  for (const auto& route : routes_) all.push_back(route.first);
+  return all;
+}
+
 void Multiplexer::call(Lease lease, std::string id, Request request) {
-  if (lease != Lease::none && !tenants_.contains(lease)) return;
+  const auto tenant = tenants_.find(lease);
+  if (lease != Lease::none && (tenant == tenants_.end() || tenant->second.stage != Stage::attached))
+    return;
   waiting_.push_back({lease, std::move(id), std::move(request)});
+}
+
+/// An interrupt shows in the end of its turn; any other reply is waited for.
+void Multiplexer::call_for(Lease lease, const std::string& thread, Request request) {
+  if (request.method != "turn/interrupt") ++tenants_.at(lease).awaited;
+  waiting_.push_back({lease, {}, std::move(request), thread});
 }
 
 void Multiplexer::respond(Lease lease, const std::string& id, const Response& response) {
@@ -92,13 +152,13 @@ void Multiplexer::send_waiting() {
   for (; open_ && !waiting_.empty() && in_flight_.size() < max_in_flight; waiting_.pop_front()) {
     auto& call = waiting_.front();
     effects_.output += encode(++last_id_, call.request);
-    if (call.request.method == "turn/start") {
-      const auto route = routes_.find(thread_of(JsonView(call.request.params.text)));
+    if (starts_turn(call.request.method)) {
+      call.thread = thread_of(JsonView(call.request.params.text));
+      const auto route = routes_.find(call.thread);
       if (route != routes_.end()) route->second.running_turn.emplace();
     }
-    // Codex may never answer an interrupt of a turn that has ended, so ours hold no place.
-    if (call.lease == Lease::none && call.request.method == "turn/interrupt") continue;
-    call.request.params = {};
+    if (call.lease != Lease::none && !tenants_.contains(call.lease)) continue;
+    if (!call.id.empty()) call.request.params = {};
     in_flight_.emplace(std::to_string(last_id_), std::move(call));
   }
 }
@@ -122,19 +182,38 @@ void Multiplexer::on_reply(Message reply) {
     effects_.initialized = reply_value(std::move(reply), "initialize");
     return;
   }
-  const auto opened = [&] { return JsonView(reply.body.text)["thread"]["id"].text(); };
-  if (abandoned_opens_.erase(reply.id) > 0) {
-    if (const auto thread = opened(); !thread.empty() && !routes_.contains(thread)) {
-      call(Lease::none, {}, release_thread(thread));
-    }
-    return;
-  }
   auto entry = in_flight_.extract(reply.id);
   if (entry.empty() || entry.mapped().lease == Lease::none) return;
   auto& call = entry.mapped();
-  if (opens_thread(call.request.method)) add_route(opened(), call.lease, false);
+  const auto& method = call.request.method;
+  if (starts_turn(method) && reply.kind == Message::Kind::error && routes_.contains(call.thread)) {
+    routes_.at(call.thread).running_turn.reset();
+  }
+  if (opens_thread(method)) {
+    const auto thread = JsonView(reply.body.text)["thread"];
+    add_route(thread["id"].text(),
+              {.lease = call.lease, .on_disk = !thread["ephemeral"].is_true()});
+  }
+  if (tenants_.at(call.lease).stage != Stage::attached) return on_own_reply(call, reply);
   reply.id = std::move(call.id);
   effects_.deliveries[call.lease].push_back(std::move(reply));
+}
+
+void Multiplexer::on_own_reply(const Call& call, const Message& reply) {
+  const auto& method = call.request.method;
+  if (method == "turn/interrupt" && call.id.empty()) {
+    // The turn has ended unseen, unless it has yet to start.
+    auto& turn = routes_.at(call.thread).running_turn;
+    const bool none_runs = reply.body.text.find("no active turn") != std::string::npos;
+    if (none_runs && turn && !turn->empty() &&
+        *turn == JsonView(call.request.params.text)["turnId"].text())
+      turn.reset();
+  } else if (call.id.empty() || opens_thread(method)) {
+    --tenants_.at(call.lease).awaited;
+    if (method == "thread/archive" && call.id.empty())
+      call_for(call.lease, call.thread, unarchive_thread(call.thread));
+  }
+  advance_release(call.lease);
 }
 
 void Multiplexer::route(Message message) {
@@ -145,14 +224,18 @@ void Multiplexer::route(Message message) {
 
   const auto lease = found->second.lease;
   std::vector<std::string> subagents;
-  observe(found->second, message.method, params, subagents);
+  observe(thread, found->second, message.method, params, subagents);
   if (found->second.subagent) message.agent = thread;
-  if (message.kind == Message::Kind::request) {
-    tenants_.at(lease).open_requests[message.id] = message.method;
-  }
-  if (message.method != "turn/diff/updated")
+  auto& tenant = tenants_.at(lease);
+  const bool is_request = message.kind == Message::Kind::request;
+  if (tenant.stage != Stage::attached) {
+    if (is_request) effects_.output += encode(message.id, answer(message.method));
+  } else if (message.method != "turn/diff/updated") {
+    if (is_request) tenant.open_requests[message.id] = message.method;
     effects_.deliveries[lease].push_back(std::move(message));
-  for (const auto& subagent : subagents) add_route(subagent, lease, true);
+  }
+  for (const auto& subagent : subagents) add_route(subagent, {.lease = lease, .subagent = true});
+  advance_release(lease);
 }
 
 void Multiplexer::route_nowhere(const std::string& thread, Message message) {
@@ -163,7 +246,9 @@ void Multiplexer::route_nowhere(const std::string& thread, Message message) {
     if (warned_.size() >= max_remembered_warnings) warned_.clear();
     const bool warning = message.method == "configWarning" || message.method == "deprecationNotice";
     if (warning && !warned_.insert(message.body.text).second) return;
-    for (const auto& tenant : tenants_) effects_.deliveries[tenant.first].push_back(message);
+    for (const auto& [lease, tenant] : tenants_) {
+      if (tenant.stage == Stage::attached) effects_.deliveries[lease].push_back(message);
+    }
   } else {
     early_bytes_ += message.body.text.size();
     early_.emplace_back(thread, std::move(message));
@@ -173,16 +258,25 @@ void Multiplexer::route_nowhere(const std::string& thread, Message message) {
   }
 }
 
-void Multiplexer::observe(Route& route, const std::string& method, const JsonView& params,
-                          std::vector<std::string>& subagents) {
+void Multiplexer::observe(const std::string& thread, Route& route, const std::string& method,
+                          const JsonView& params, std::vector<std::string>& subagents) {
   if (method == "turn/started") {
     route.running_turn = params["turn"]["id"].text();
+    if (tenants_.at(route.lease).stage != Stage::attached) {
+      call_for(route.lease, thread, interrupt_turn(thread, *route.running_turn));
+    }
   } else if (method == "turn/completed") {
     route.running_turn.reset();
+    effects_.turn_ended = true;
+    // A command can start just as its turn is interrupted, and never get an item.
+    if (params["turn"]["status"].text() == "interrupted")
+      tenants_.at(route.lease).used_tools = true;
   } else if (method == "item/started" || method == "item/completed") {
     const auto item = params["item"];
     const auto type = item["type"].text();
-    if (type == "commandExecution") route.ran_commands = true;
+    if (type != "userMessage" && type != "agentMessage" && type != "reasoning") {
+      tenants_.at(route.lease).used_tools = true;
+    }
     if (type == "subAgentActivity") subagents.push_back(item["agentThreadId"].text());
     if (type == "collabAgentToolCall") {
       for (const auto& id : item["receiverThreadIds"].items()) subagents.push_back(id.text());
@@ -190,8 +284,9 @@ void Multiplexer::observe(Route& route, const std::string& method, const JsonVie
   }
 }
 
-void Multiplexer::add_route(const std::string& thread, Lease lease, bool subagent) {
-  if (thread.empty() || !routes_.try_emplace(thread, Route{lease, subagent}).second) return;
+void Multiplexer::add_route(const std::string& thread, Route added) {
+  const auto lease = added.lease;
+  if (thread.empty() || !routes_.try_emplace(thread, std::move(added)).second) return;
   tenants_.at(lease).threads.push_back(thread);
   std::vector<Message> waiting;
   std::erase_if(early_, [&](auto& entry) {
@@ -200,7 +295,10 @@ void Multiplexer::add_route(const std::string& thread, Lease lease, bool subagen
     waiting.push_back(std::move(entry.second));
     return true;
   });
+  // The lease must not be released under our callers.
+  ++tenants_.at(lease).awaited;
   for (auto& message : waiting) route(std::move(message));
+  --tenants_.at(lease).awaited;
 }
 
 void Multiplexer::on_oversized(std::string_view excerpt, bool is_head) {
@@ -226,7 +324,11 @@ Lease Multiplexer::owner_of_oversized(std::string_view excerpt, bool is_head) {
     const auto method = JsonView(scalar_after(envelope, envelope.find(R"("method")"))).text();
     if (!id.empty() && !method.empty()) effects_.output += encode(id, answer(method));
     const auto call = in_flight_.find(id);
-    if (method.empty() && call != in_flight_.end()) return call->second.lease;
+    if (method.empty() && call != in_flight_.end() && call->second.lease != Lease::none) {
+      const auto lease = call->second.lease;
+      in_flight_.erase(call);
+      return lease;
+    }
   }
   // Codex names the thread before a large value or behind it.
   constexpr std::string_view key = R"("threadId")";

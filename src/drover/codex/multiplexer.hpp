@@ -17,12 +17,21 @@ enum class Lease : std::uint64_t { none };  // NOLINT(performance-enum-size): it
 /// routes what comes back by thread, and sees that each server request gets exactly one reply.
 class Multiplexer {
  public:
+  /// A lease that Codex is done with.
+  struct Released {
+    Lease lease = Lease::none;
+    std::vector<std::string> threads;
+    bool used_tools = false;  ///< If not, it has started no process.
+  };
+
   /// What the owner must carry out, in this order.
   struct Effects {
     std::string output;
     std::optional<Result<RawJson>> initialized;
     std::map<Lease, std::vector<Message>> deliveries;
-    std::map<Lease, Error> broken;  ///< These leases are detached now.
+    std::map<Lease, Error> broken;  ///< These have missed a message, and are detached now.
+    std::vector<Released> released;
+    bool turn_ended = false;
     std::optional<Error> fatal;
   };
 
@@ -32,11 +41,19 @@ class Multiplexer {
   /// Begins with `initialize`, and holds other requests back until `open`.
   explicit Multiplexer(std::size_t max_line_bytes);
 
-  void open();
+  /// See `codex::unloads_threads`.
+  void open(bool unloads_threads = true);
   void attach(Lease lease);
 
-  /// Refuses the lease's open server requests, ends its turns and commands, releases its threads.
+  /// Refuses the lease's open server requests, interrupts its turns, and once they have ended, ends
+  /// its commands and releases its threads. Nothing more is delivered to it.
   void detach(Lease lease);
+
+  /// Releases a detached lease now, whatever Codex has yet to answer.
+  void abandon(Lease lease);
+
+  /// The threads of the leases that are not released.
+  std::vector<std::string> threads() const;
 
   /// The reply is delivered with `id` as its own.
   void call(Lease lease, std::string id, Request request);
@@ -49,31 +66,42 @@ class Multiplexer {
 
  private:
   struct Call {
-    Lease lease = Lease::none;  ///< None for our own requests.
-    std::string id;
+    Lease lease = Lease::none;  ///< None if nobody waits for it.
+    std::string id;             ///< Empty for one that we make on the lease's behalf.
     Request request;
+    std::string thread{};
   };
 
   struct Route {
     Lease lease = Lease::none;
     bool subagent = false;
-    bool ran_commands = false;
+    bool on_disk = false;
     std::optional<std::string> running_turn{};
   };
 
+  enum class Stage : std::uint8_t { attached, interrupting, releasing };
+
   struct Tenant {
+    Stage stage = Stage::attached;
+    bool used_tools = false;
+    std::size_t awaited = 0;  ///< Replies that its release waits for.
     std::vector<std::string> threads;
     std::map<std::string, std::string> open_requests;  ///< The method, by id.
   };
 
+  void call_for(Lease lease, const std::string& thread, Request request);
+  void advance_release(Lease lease);
+  void release_threads(Lease lease, Tenant& tenant);
+  void finish_release(Lease lease);
+  void on_own_reply(const Call& call, const Message& reply);
   void send_waiting();
   void on_line(std::string_view line);
   void on_reply(Message reply);
   void route(Message message);
   void route_nowhere(const std::string& thread, Message message);
-  void observe(Route& route, const std::string& method, const JsonView& params,
-               std::vector<std::string>& subagents);
-  void add_route(const std::string& thread, Lease lease, bool subagent);
+  void observe(const std::string& thread, Route& route, const std::string& method,
+               const JsonView& params, std::vector<std::string>& subagents);
+  void add_route(const std::string& thread, Route added);
   void on_oversized(std::string_view excerpt, bool is_head);
   Lease owner_of_oversized(std::string_view excerpt, bool is_head);
 
@@ -81,11 +109,12 @@ class Multiplexer {
   LineFramer framer_;
   Effects effects_;
   bool open_ = false;
+  bool unloads_threads_ = true;
   bool oversized_settled_ = false;
   std::uint64_t last_id_ = 0;
   std::deque<Call> waiting_;  ///< Bounded by the leases, which have a few calls each.
   std::map<std::string, Call> in_flight_;
-  std::set<std::string> abandoned_opens_;  ///< Ids whose late reply brings a thread to release.
+
   std::map<Lease, Tenant> tenants_;
   std::unordered_map<std::string, Route> routes_;
   /// Notifications that outran the news of their thread. The oldest go first when it is full.

@@ -10,9 +10,9 @@ std::string fingerprint(bool ok, std::string_view output) {
 
 }  // namespace
 
-bool ReceiptLedger::open(const std::string& call, std::string tool) {
+bool ReceiptLedger::open(const std::string& call, std::string tool, std::size_t output_limit) {
   if (find_open(call) != nullptr) return false;
-  entries_[call] = {std::move(tool)};
+  entries_[call] = {std::move(tool), output_limit};
   return true;
 }
 
@@ -24,7 +24,7 @@ ReceiptLedger::Submission ReceiptLedger::submit(const std::string& call, const T
   if (entry.answer) return entry.answer == given ? Submission::repeated : Submission::conflict;
   if (entry.status) return Submission::too_late;
   entry.answer = std::move(given);
-  entry.truncated = answer.output.size() > output_limit_;
+  entry.truncated = answer.output.size() > entry.output_limit;
   return Submission::send;
 }
 

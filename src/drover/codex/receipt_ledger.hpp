@@ -13,11 +13,9 @@ class ReceiptLedger {
  public:
   enum class Submission : std::uint8_t { send, repeated, conflict, too_late, unknown_call };
 
-  /// `output_limit` is the length in bytes past which Codex cuts a result for the model.
-  explicit ReceiptLedger(std::size_t output_limit) : output_limit_(output_limit) {}
-
-  /// False if a call with this id is still open.
-  bool open(const std::string& call, std::string tool);
+  /// False if a call with this id is still open. `output_limit` is the length in bytes past which
+  /// Codex cuts its result for the model.
+  bool open(const std::string& call, std::string tool, std::size_t output_limit);
 
   Submission submit(const std::string& call, const ToolAnswer& answer);
 
@@ -32,6 +30,7 @@ class ReceiptLedger {
  private:
   struct Entry {
     std::string tool;
+    std::size_t output_limit = 0;
     std::optional<std::string> answer{};  ///< A fingerprint.
     bool truncated = false;
     std::optional<ReceiptStatus> status{};
@@ -39,7 +38,6 @@ class ReceiptLedger {
 
   Entry* find_open(const std::string& call);
 
-  std::size_t output_limit_;
   std::map<std::string, Entry> entries_;
 };
 

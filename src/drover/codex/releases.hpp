@@ -46,7 +46,8 @@ constexpr bool is_tested(std::string_view version) {
   return std::ranges::find(releases, version, &Release::version) != releases.end();
 }
 
-/// Whether a released thread leaves memory at once. Codex 0.153 has no setting for that.
+/// Whether a released thread leaves memory at once. In Codex 0.153 only one on disk can,
+/// by being archived.
 constexpr bool unloads_threads(std::string_view version) { return !version.starts_with("0.153."); }
 
 }  // namespace drover::codex

@@ -1,7 +1,5 @@
 #include <drover/codex/requests.hpp>
 
-#include <fmt/core.h>
-
 namespace drover::codex {
 namespace {
 
@@ -49,14 +47,40 @@ RawJson input_items(const Prompt& prompt) {
   return json_array(items);
 }
 
-Request start_turn(std::string_view thread, const Prompt& prompt, Sandbox sandbox) {
+RawJson to_json(const Work& work) {
+  JsonWriter out;
+  out.add("input", work.input).add("output_schema", work.output_schema.value_or(RawJson{}));
+  if (work.compaction) out.add("compaction", true);
+  return out.done();
+}
+
+Work parse_work(const RawJson& stored) {
+  const JsonView in(stored.text);
+  Work work{.input = in["input"].copy(), .compaction = in["compaction"].is_true()};
+  if (in["output_schema"].exists()) work.output_schema = in["output_schema"].copy();
+  return work;
+}
+
+Request start_turn(std::string_view thread, const Work& work, Sandbox sandbox) {
   auto params = about(thread);
-  params.add("input", input_items(prompt));
-  if (prompt.output_schema) params.add("outputSchema", *prompt.output_schema);
+  if (work.compaction) return {"thread/compact/start", params.done()};
+  params.add("input", work.input);
+  if (work.output_schema) params.add("outputSchema", *work.output_schema);
   if (sandbox == Sandbox::external) {
     params.splice("sandboxPolicy", R"({"type":"externalSandbox","networkAccess":"enabled"})");
   }
   return {"turn/start", params.done()};
+}
+
+Request steer_turn(std::string_view thread, std::string_view turn, std::string_view id,
+                   const RawJson& input) {
+  auto params = about(thread);
+  params.add("expectedTurnId", turn).add("clientUserMessageId", id).add("input", input);
+  return {"turn/steer", params.done()};
+}
+
+Request read_thread(std::string_view thread, bool with_turns) {
+  return {"thread/read", about(thread).add("includeTurns", with_turns).done()};
 }
 
 Request interrupt_turn(std::string_view thread, std::string_view turn) {
@@ -75,17 +99,28 @@ Request inject_items(std::string_view thread, const std::vector<RawJson>& items)
   return {"thread/inject_items", about(thread).add("items", json_array(items)).done()};
 }
 
-RawJson instructions_item(std::string_view instructions) {
-  const auto text = fmt::format(
-      "These replace the earlier developer instructions and AGENTS.md instructions.\n\n{}",
-      instructions.empty() ? "There are none now." : instructions);
-  const auto part = JsonWriter().add("type", "input_text").add("text", text).done();
-  JsonWriter item;
-  item.add("type", "message").add("role", "developer").add("content", json_array({part}));
-  return item.done();
+Request archive_thread(std::string_view thread) { return {"thread/archive", about(thread).done()}; }
+
+Request unarchive_thread(std::string_view thread) {
+  return {"thread/unarchive", about(thread).done()};
 }
 
-bool is_thread_missing(const Error& error) { return says(error, "no rollout found"); }
+Request delete_thread(std::string_view thread) { return {"thread/delete", about(thread).done()}; }
+
+bool is_refusal(const Error& error) { return says(error, "Codex refused"); }
+
+bool takes_thread(const Request& request) {
+  const auto& method = request.method;
+  return method == "thread/resume" || method == "thread/archive" || method == "thread/delete";
+}
+
+/// The others are said of a file that is damaged.
+bool is_thread_missing(const Error& error) {
+  return says(error, "no rollout found") || says(error, "failed to read thread") ||
+         says(error, "failed to load rollout") || says(error, "rollout at");
+}
+
+bool is_thread_archived(const Error& error) { return says(error, "is archived"); }
 
 bool is_thread_held_elsewhere(const Error& error) {
   return says(error, "already has an active writer") || says(error, "is closing");

@@ -5,8 +5,20 @@
 namespace drover::codex {
 
 void TextItems::start(const std::string& id) {
-  const auto [item, is_new] = items_.try_emplace(id, Item{id});
-  if (!is_new) item->second = {fmt::format("{}#{}", id, ++restarts_)};
+  auto public_id = id;
+  while (!used_.insert(public_id).second) public_id = fmt::format("{}#{}", id, ++restarts_);
+  items_[id] = {std::move(public_id)};
+}
+
+std::vector<std::string> TextItems::abandon() {
+  std::vector<std::string> ids;
+  std::erase_if(items_, [&](const auto& entry) {
+    const auto& item = entry.second;
+    if (item.complete || item.streamed.empty()) return false;
+    ids.push_back(item.public_id);
+    return true;
+  });
+  return ids;
 }
 
 TextItems::Item& TextItems::find_or_start(const std::string& id) {

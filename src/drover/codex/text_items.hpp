@@ -3,6 +3,7 @@
 #include <drover/messages/json.hpp>
 
 #include <map>
+#include <set>
 
 namespace drover::codex {
 
@@ -24,6 +25,12 @@ class TextItems {
   /// What the deltas left out of `whole`. An empty `whole` becomes what they gave.
   Piece complete(const std::string& id, std::string& whole);
 
+  /// Gives up the texts that have begun and not ended, and names them.
+  std::vector<std::string> abandon();
+
+  /// Keeps an id of an earlier attempt from being given to another text.
+  void reserve(const std::string& id) { used_.insert(id); }
+
   bool knows(const std::string& id) const { return items_.contains(id); }
   bool is_complete(const std::string& id) const { return knows(id) && items_.at(id).complete; }
 
@@ -38,6 +45,7 @@ class TextItems {
   Item& find_or_start(const std::string& id);
 
   std::map<std::string, Item> items_;
+  std::set<std::string> used_;
   std::size_t restarts_ = 0;
 };
 

@@ -1,6 +1,8 @@
 #include <drover/codex/thread_config.hpp>
 #include <drover/messages/settings_json.hpp>
 
+#include <drover/messages/text.hpp>
+
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -10,6 +12,8 @@ namespace {
 
 /// The id of our provider and of our permission profile.
 constexpr const char* own_id = "drover";
+
+constexpr const char* session_variable = "DROVER_SESSION";
 
 constexpr std::int64_t default_tool_output_tokens = 12'000;
 constexpr std::size_t bytes_per_token = 4;
@@ -69,12 +73,24 @@ void add_profile(json::object& config, const Choices& choices, const Confinement
   config["permissions"].emplace_object()[own_id] = std::move(profile);
 }
 
+/// Commands carry their thread's id, but an MCP server would carry nothing.
+void mark_servers(json::object& config, const SessionId& session) {
+  auto* servers = config.if_contains("mcp_servers");
+  if (servers == nullptr || !servers->is_object()) return;
+  for (auto& entry : servers->as_object()) {
+    auto* server = entry.value().if_object();
+    if (server == nullptr || !server->contains("command")) continue;
+    merge_at(*server, fmt::format("env.{}", session_variable), json::string(session.value));
+  }
+}
+
 json::object thread_config(const Choices& choices, const Surroundings& surroundings) {
   const auto& given = choices.given;
   auto config = read_config(given.config);
   for (const char* key : reserved) config.erase(key);
   for (const char* key : switched_off) merge_at(config, key, false);
   add_provider(config, choices.provider);
+  mark_servers(config, surroundings.session);
   if (is_confined(choices.sandbox)) add_profile(config, choices, surroundings.confinement);
   if (const auto effort = given.effort ? given.effort : choices.provider.endpoint.effort) {
     config["model_reasoning_effort"] = *effort;
@@ -135,6 +151,33 @@ Request resume_thread(const Choices& choices, const Surroundings& surroundings,
                       std::string_view thread) {
   auto params = thread_params(choices, surroundings);
   return {"thread/resume", params.add("threadId", thread).add("excludeTurns", true).done()};
+}
+
+std::string shape_of(const Choices& choices, const Surroundings& surroundings) {
+  JsonWriter fixed;
+  fixed.add("instructions", surroundings.instructions)
+      .add("tools", tool_catalog(choices.given.tools));
+  // A thread keeps the base instructions of its first model.
+  fixed.add("model", choices.given.model.value_or(""));
+  const JsonView config(choices.given.config.text);
+  for (const char* key : {"model", "instructions", "model_instructions_file"})
+    fixed.add(key, config[key].copy());
+  return digest(fixed.done().text);
+}
+
+std::string fingerprint_of(const Choices& choices) {
+  const auto& given = choices.given;
+  return digest(serialize_json(json::array{storable_settings(given), given.config.text,
+                                           to_object(given.env), tool_catalog(given.tools).text})
+                    .text);
+}
+
+std::string session_mark(const SessionId& session) {
+  return fmt::format("{}={}", session_variable, session.value);
+}
+
+std::string thread_mark(std::string_view thread) {
+  return fmt::format("CODEX_THREAD_ID={}", thread);
 }
 
 std::size_t tool_output_limit(const SessionSettings& settings) {

@@ -3,6 +3,7 @@
 // Settings as Codex spells them.
 
 #include <drover/codex/wire.hpp>
+#include <drover/messages/ids.hpp>
 #include <drover/messages/settings.hpp>
 
 #include <set>
@@ -35,6 +36,7 @@ struct Confinement {
 
 /// What the machine adds to a session's choices.
 struct Surroundings {
+  SessionId session;
   Environment command_environment;
   Confinement confinement;
   std::map<std::filesystem::path, bool> trusted;  ///< For the working folder and all above it.
@@ -46,6 +48,16 @@ Request start_thread(const Choices& choices, const Surroundings& surroundings);
 /// Codex forgets a thread's settings, so this carries all of them again.
 Request resume_thread(const Choices& choices, const Surroundings& surroundings,
                       std::string_view thread);
+
+/// A digest of the settings that a thread keeps from its start. A change needs a new thread.
+std::string shape_of(const Choices& choices, const Surroundings& surroundings);
+
+/// A digest of all that `choices` tells Codex. A change needs the thread to be opened again.
+std::string fingerprint_of(const Choices& choices);
+
+/// Entries of the environment that mark the processes of a session, and of a thread.
+std::string session_mark(const SessionId& session);
+std::string thread_mark(std::string_view thread);
 
 /// The length in bytes past which the model sees only a part of a host tool's result.
 std::size_t tool_output_limit(const SessionSettings& settings);

@@ -117,6 +117,16 @@ ToolItems::Bodies ToolItems::completed(const JsonView& item) {
   return out;
 }
 
+std::vector<std::pair<ToolResult, bool>> ToolItems::cut_off(std::string_view output) {
+  std::vector<std::pair<ToolResult, bool>> results;
+  for (const auto& [id, call] : std::exchange(calls_, {})) {
+    if (call.state == State::finished) continue;
+    results.emplace_back(ToolResult{id, false, std::string(output)}, call.state == State::running);
+  }
+  running_ = 0;
+  return results;
+}
+
 void ToolItems::begin_turn() {
   std::erase_if(calls_, [](const auto& entry) { return entry.second.state == State::finished; });
   for (auto& entry : calls_) entry.second.state = State::background;

@@ -18,6 +18,9 @@ class ToolItems {
   Bodies output(const std::string& id, const std::string& text);
   Bodies completed(const JsonView& item);
 
+  /// Gives each open call `output` as its result, and with it whether it is of this turn.
+  std::vector<std::pair<ToolResult, bool>> cut_off(std::string_view output);
+
   bool knows(const std::string& id) const { return calls_.contains(id); }
 
   /// Whether a tool of this turn has no result yet.

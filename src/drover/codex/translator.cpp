@@ -27,8 +27,14 @@ bool is_opaque_tool(std::string_view type) {
 
 }  // namespace
 
-void Translator::begin(TurnId turn, std::string codex_turn) {
+void Translator::begin(TurnId turn, std::string codex_turn,
+                       const std::vector<std::string>& text_ids) {
   turn_ = {.id = std::move(turn), .codex_id = std::move(codex_turn)};
+  turn_.is_compaction = turn_.codex_id.empty();
+  for (const auto& id : text_ids) {
+    turn_.messages.reserve(id);
+    turn_.reasoning.reserve(id);
+  }
   tools_.begin_turn();
 }
 
@@ -39,19 +45,47 @@ TurnFinished Translator::end() {
   return outcome;
 }
 
+void Translator::cut_off() {
+  // A step without its usage is not known to be over.
+  if (turn_.step.usage && !tool_running()) close_step();
+  turn_.step.open = turn_.step.usage.has_value();
+  for (auto& [result, in_turn] : tools_.cut_off(unknown_outcome))
+    emit_all({std::move(result)}, in_turn);
+}
+
+Message Translator::lost_ending(const JsonView& thread) const {
+  // An ephemeral thread lists no turns, so its answer is all that there is to go by.
+  const bool answered =
+      thread["status"]["type"].text() != "systemError" && !turn_.outcome.text.empty();
+  RawJson ending{
+      answered
+          ? R"({"status":"completed"})"
+          : R"({"status":"failed","error":{"message":"Codex ended the turn and did not say how"}})"};
+  for (const auto& turn : thread["turns"].items()) {
+    if (turn["id"].text() == turn_.codex_id && turn["status"].text() != "inProgress")
+      ending = turn.copy();
+  }
+  return {.method = "turn/completed",
+          .body = JsonWriter().add("turnId", turn_.codex_id).add("turn", ending).done()};
+}
+
 bool Translator::is_current(const Message& message) const {
   return message.agent.empty() && is_current(JsonView(message.body.text));
 }
 
 bool Translator::is_current(const JsonView& params) const {
   const auto id = params["turnId"];
-  return !turn_.id.empty() && (id.exists() ? id : params["turn"]["id"]).text() == turn_.codex_id;
+  return !turn_.codex_id.empty() &&
+         (id.exists() ? id : params["turn"]["id"]).text() == turn_.codex_id;
 }
 
 Translator::Signal Translator::translate(const Message& message) {
   const auto& method = message.method;
   const JsonView params(message.body.text);
   const bool root = message.agent.empty();
+  if (root && turn_.is_compaction && turn_.codex_id.empty() && method == "turn/started") {
+    turn_.codex_id = params["turn"]["id"].text();
+  }
   const bool current = root && is_current(params);
   if (current) {
     if (const auto signal = translate_in_turn(method, params)) return *signal;
@@ -94,7 +128,8 @@ std::optional<Translator::Signal> Translator::translate_in_turn(const std::strin
     // The turn's own end says whether and why it failed.
     if (!params["willRetry"].is_true()) return Signal::none;
     const auto error = params["error"];
-    emit(Notice{"retry", with_details(error["message"], error["additionalDetails"])});
+    emit(Notice{
+        "retry", with_details(error["message"], error["additionalDetails"]), {}, abandon_texts()});
     return classify(error).http_status ? Signal::none : Signal::connection_lost;
   } else if (method == "turn/started") {
     return Signal::started;
@@ -131,10 +166,10 @@ bool Translator::translate_any_time(const std::string& method, const JsonView& p
 std::optional<Translator::Signal> Translator::item_started(const JsonView& item) {
   const auto type = item["type"].text();
   if (type == "userMessage") {
-    if (!std::exchange(turn_.prompt_seen, true) && turn_.latest_context) {
-      output_.history.push_back(std::move(*turn_.latest_context));
+    if (auto ids = abandon_texts(); !ids.empty()) {
+      emit(Notice{"steered", "An input cut the model's response short.", {}, std::move(ids)});
     }
-    return Signal::none;
+    return item["clientId"].exists() ? Signal::input_applied : Signal::none;
   }
   if (type == "agentMessage") {
     begin_model_output(item["phase"].text() != "commentary");
@@ -143,7 +178,7 @@ std::optional<Translator::Signal> Translator::item_started(const JsonView& item)
     begin_model_output(false);
     turn_.reasoning.start(item["id"].text());
   } else if (type == "contextCompaction") {
-    turn_.compacting = true;
+    turn_.summary.emplace();
   } else if (ToolItems::is_tool(type)) {
     begin_tool_work();
     emit_all(tools_.started(item), true);
@@ -167,7 +202,11 @@ std::optional<Translator::Signal> Translator::item_completed(const JsonView& ite
     if (text.empty()) text = joined(item["content"]);
     emit_text<ReasoningDelta>(turn_.reasoning.complete(item["id"].text(), text));
   } else if (type == "contextCompaction") {
-    turn_.compacting = false;
+    if (const auto summary = std::exchange(turn_.summary, {}).value_or(""); !summary.empty()) {
+      output_.history.push_back(compaction_mark(summary));
+      if (turn_.is_compaction) turn_.outcome.text = summary;
+    }
+    turn_.conversation = {};
     emit(Notice{"compacted", "Codex compacted the conversation."});
   } else if (ToolItems::is_tool(type)) {
     if (!tools_.knows(item["id"].text())) begin_tool_work();
@@ -213,13 +252,18 @@ void Translator::turn_completed(const JsonView& turn) {
   }
 }
 
-/// What precedes the prompt is context, which a new thread writes afresh.
 void Translator::record_history(const JsonView& item) {
-  if (!turn_.prompt_seen) {
-    turn_.latest_context = item.copy();
-  } else if (!turn_.compacting) {
-    output_.history.push_back(item.copy());
+  if (!turn_.summary) {
+    if (turn_.conversation.keeps(item)) output_.history.push_back(item.copy());
+  } else if (item["role"].text() == "assistant") {
+    turn_.summary = message_text(item);
   }
+}
+
+std::vector<std::string> Translator::abandon_texts() {
+  auto ids = turn_.reasoning.abandon();
+  std::ranges::move(turn_.messages.abandon(), std::back_inserter(ids));
+  return ids;
 }
 
 /// Codex marks no steps. Usage ends one; without usage, new output after tool work does.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <drover/codex/history_items.hpp>
 #include <drover/codex/text_items.hpp>
 #include <drover/codex/tool_items.hpp>
 #include <drover/codex/usage_meter.hpp>
@@ -13,7 +14,7 @@ class Translator {
  public:
   struct Output {
     std::vector<Event> events;
-    std::vector<RawJson> history;  ///< Responses API items that rebuild the thread.
+    Items history;  ///< What rebuilds an ephemeral thread.
   };
 
   /// What the turn's owner must act on.
@@ -23,15 +24,26 @@ class Translator {
     started,          ///< The turn can be interrupted from now on.
     connection_lost,  ///< Codex retries a request that got no HTTP status.
     host_tool_ended,  ///< The message is the completed item of a dynamic tool.
+    input_applied,    ///< The message is the item of a user's input, with its `clientId`.
     foreign_turn,     ///< Codex began a turn that nobody asked for.
     ended,            ///< Call `end`.
   };
 
-  void begin(TurnId turn, std::string codex_turn);
+  /// With no `codex_turn`, it is a compaction, and the next turn to start is that. `text_ids` are
+  /// those of the turn's earlier attempts.
+  void begin(TurnId turn, std::string codex_turn, const std::vector<std::string>& text_ids = {});
   Signal translate(const Message& message);
 
   /// Closes the turn and gives Codex's outcome, or `failed` if it gave none.
   TurnFinished end();
+
+  /// Ends the open calls of a thread that is lost.
+  void cut_off();
+
+  const std::string& codex_turn() const { return turn_.codex_id; }
+
+  /// What `turn/completed` would have said, from the reply to `thread/read`, if the thread is idle.
+  Message lost_ending(const JsonView& thread) const;
 
   /// Whether `message` is about the root thread's current turn.
   bool is_current(const Message& message) const;
@@ -59,9 +71,9 @@ class Translator {
     TurnFinished outcome;
     bool answer_is_final = false;
     int opaque_tools = 0;  ///< Running tools that `ToolItems` does not follow.
-    bool prompt_seen = false;
-    bool compacting = false;
-    std::optional<RawJson> latest_context;
+    ConversationFilter conversation;
+    bool is_compaction = false;
+    std::optional<std::string> summary;  ///< Set while Codex compacts.
   };
 
   bool is_current(const JsonView& params) const;
@@ -75,6 +87,7 @@ class Translator {
   void begin_model_output(bool is_answer);
   void begin_tool_work();
   void close_step();
+  std::vector<std::string> abandon_texts();
   void emit(Event::Body body);
   void emit_all(ToolItems::Bodies bodies, bool in_turn);
 

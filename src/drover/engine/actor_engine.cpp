@@ -1,7 +1,9 @@
 #include <drover/engine/actor_engine.hpp>
+#include <drover/io/doorbell.hpp>
 #include <drover/io/workers.hpp>
 #include <drover/launch/choices.hpp>
 #include <drover/launch/environment.hpp>
+#include <drover/messages/text.hpp>
 
 namespace drover {
 namespace {
@@ -20,17 +22,27 @@ struct ActorEngine::State {
       : system(actor_system),
         settings(launch::with_folders(std::move(given), environment)),
         journal(
-            settings.state_dir, [this](io::Job job) { writer.post(std::move(job)); }, commit_pace),
+            settings.state_dir, [this](io::Job job) { writer.post(std::move(job)); }, commit_pace,
+            !settings.sqlite_dir.empty()),
         provisioner(launch::local_provisioner(settings, environment)),
         own_loop(shared_loop != nullptr ? nullptr : std::make_unique<io::Loop>()),
+        loop(own_loop ? *own_loop : *shared_loop),
         services{settings,
                  environment,
                  launch::find_secrets(settings, environment),
                  journal,
                  *provisioner,
-                 io::local_launcher(own_loop ? *own_loop : *shared_loop),
+                 io::local_launcher(loop),
                  [this](io::Job job) { blocking.post(std::move(job)); },
-                 [this](io::Job job) { user_code.post(std::move(job)); }} {}
+                 [this](io::Job job) { user_code.post(std::move(job)); },
+                 {settings.owner.value_or(program_invocation_short_name), random_name()}},
+        doorbell(loop, services.claimant.doorbell,
+                 [records = services.records](std::string session) {
+                   tell(records, DoorbellRang{{std::move(session)}});
+                 }) {
+    // Made now, so that it can be hidden from commands.
+    if (!settings.sqlite_dir.empty()) io::make_private_dir(settings.sqlite_dir);
+  }
 
   caf::actor_system& system;
   Environment environment = io::current_environment();
@@ -38,7 +50,9 @@ struct ActorEngine::State {
   io::Journal journal;
   std::unique_ptr<launch::Provisioner> provisioner;
   std::unique_ptr<io::Loop> own_loop;
+  io::Loop& loop;
   Services services;
+  io::Doorbell doorbell;
   io::Workers writer{1};
   io::Workers blocking{blocking_threads};
   io::Workers user_code{user_code_threads};

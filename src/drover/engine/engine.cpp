@@ -8,15 +8,20 @@
 namespace drover {
 namespace {
 
+/// A reply of `Done` gives a future of nothing.
 template <class Command>
-std::future<typename Command::Reply> request(const caf::actor& client, const caf::actor& engine,
-                                             Command command) {
+auto request(const caf::actor& client, const caf::actor& engine, Command command) {
   using Reply = typename Command::Reply;
-  auto promise = std::make_shared<std::promise<Reply>>();
+  constexpr bool is_void = std::same_as<Reply, Done>;
+  auto promise = std::make_shared<std::promise<std::conditional_t<is_void, void, Reply>>>();
   auto future = promise->get_future();
   ask_from_outside(client, engine, std::move(command), [promise](Result<Reply> reply) {
-    if (reply.ok()) return promise->set_value(std::move(reply.value()));
-    promise->set_exception(std::make_exception_ptr(Failure(reply.error())));
+    if (!reply.ok()) return promise->set_exception(std::make_exception_ptr(Failure(reply.error())));
+    if constexpr (is_void) {
+      promise->set_value();
+    } else {
+      promise->set_value(std::move(reply.value()));
+    }
   });
   return future;
 }
@@ -61,6 +66,11 @@ struct Engine::State {
     return config;
   }
 
+  template <class Command>
+  auto call(Command command) {
+    return request(spawn_client(system), engine.actor(), std::move(command)).get();
+  }
+
   io::Loop loop;
   Readers readers;
   caf::actor_system_config config;
@@ -92,6 +102,39 @@ struct Session::State {
           readers->leave();
         }});
   }
+
+  template <class Command>
+  auto send(Command command) const {
+    command.session = opened.session;
+    return request(client, engine(), std::move(command));
+  }
+
+  /// A reader of one turn, and the future of its outcome.
+  auto turn_reading(EventCallback on_event, EventTypes types) const {
+    auto promise = std::make_shared<std::promise<TurnFinished>>();
+    auto reader = reading(std::move(on_event), [promise](TurnFinished outcome) {
+      promise->set_value(std::move(outcome));
+    });
+    reader->types = std::move(types);
+    return std::pair(std::move(reader), promise->get_future());
+  }
+
+  template <class Command>
+  std::future<TurnFinished> run(Command command, EventCallback on_event, EventTypes types) const {
+    auto started = turn_reading(std::move(on_event), std::move(types));
+    ask_from_outside(client, engine(), std::move(command),
+                     [&reader = self(), reading = started.first](Result<TurnAccepted> accepted) {
+                       if (!accepted.ok()) return reading->on_end(failed_turn(accepted.error()));
+                       reading->turn = accepted.value().turn;
+                       reading->after = accepted.value().seq - 1;
+                       read_events(reader, reading);
+                     });
+    return std::move(started.second);
+  }
+
+  void begin(const std::shared_ptr<Reading>& reader) const {
+    tell(client, Invoke{[&actor = self(), reader] { read_events(actor, reader); }});
+  }
 };
 
 Engine::Engine(Settings settings) : state_(std::make_shared<State>(std::move(settings))) {}
@@ -103,6 +146,47 @@ Session Engine::open(const std::string& id, SessionSettings settings) {
   return Session(std::make_unique<Session::State>(state_, std::move(client), std::move(opened)));
 }
 
+std::vector<std::string> Engine::unfinished() const {
+  std::vector<std::string> ids;
+  for (const auto& session :
+       state_->call(ListSessions{{}, std::numeric_limits<std::int64_t>::max(), true})) {
+    if (!session.open && !session.owner.empty()) ids.push_back(session.id.value);
+  }
+  return ids;
+}
+
+std::vector<SessionInfo> Engine::list(const std::string& after, std::size_t limit) const {
+  return state_->call(ListSessions{{after}, limit});
+}
+
+SessionInfo Engine::describe(const std::string& id) const {
+  return state_->call(DescribeSession{{id}});
+}
+
+std::vector<Event> Engine::events(const std::string& id, std::uint64_t after) const {
+  return *state_->call(ReadEvents{{id}, after, false}).events;
+}
+
+Transcript Engine::export_history(const std::string& id) const {
+  return state_->call(ExportSession{{id}});
+}
+
+std::string Engine::import_history(const std::string& id, Transcript messages,
+                                   SessionSettings settings) {
+  return state_->call(ImportSession{{id}, std::move(messages), std::move(settings)}).value;
+}
+
+std::string Engine::fork(const std::string& id, const std::string& new_id,
+                         const std::string& turn) {
+  return state_->call(ForkSession{{id}, {new_id}, {turn}}).value;
+}
+
+void Engine::cancel(const std::string& id) { state_->call(CancelTurn{{id}}); }
+
+void Engine::destroy(const std::string& id) { state_->call(DestroySession{{id}}); }
+
+std::size_t Engine::prune(Duration age) { return state_->call(PruneSessions{age}); }
+
 void Engine::check(const SessionSettings& settings) const {
   const auto& services = state_->engine.services();
   launch::check_codex(services.settings);
@@ -110,7 +194,7 @@ void Engine::check(const SessionSettings& settings) const {
                  layered(services.settings.session, settings));
 }
 
-void Engine::prepare() const { launch::ensure_codex(state_->engine.services().settings); }
+void Engine::prepare() const { state_->engine.services().provisioner.ready(); }
 
 Session::Session(std::unique_ptr<State> state) : state_(std::move(state)) {}
 Session::Session(Session&& other) noexcept = default;
@@ -133,21 +217,27 @@ std::future<TurnFinished> Session::submit(std::string text, EventCallback on_eve
 }
 
 std::future<TurnFinished> Session::submit(Prompt prompt, EventCallback on_event, EventTypes types) {
-  auto promise = std::make_shared<std::promise<TurnFinished>>();
-  auto reading = state_->reading(std::move(on_event), [promise](TurnFinished outcome) {
-    promise->set_value(std::move(outcome));
-  });
-  reading->types = std::move(types);
-  auto future = promise->get_future();
-  ask_from_outside(state_->client, state_->engine(),
-                   SubmitTurn{state_->opened.session, std::move(prompt)},
-                   [&client = state_->self(), reading](Result<TurnAccepted> accepted) {
-                     if (!accepted.ok()) return reading->on_end(failed_turn(accepted.error()));
-                     reading->turn = accepted.value().turn;
-                     reading->after = accepted.value().seq - 1;
-                     read_events(client, reading);
-                   });
-  return future;
+  return state_->run(SubmitTurn{state_->opened.session, std::move(prompt)}, std::move(on_event),
+                     std::move(types));
+}
+
+std::future<TurnFinished> Session::compact() {
+  return state_->run(CompactSession{state_->opened.session}, {}, {});
+}
+
+std::future<InputReceipt> Session::steer(std::string id, Prompt prompt) {
+  return state_->send(SteerTurn{.id = std::move(id), .prompt = std::move(prompt)});
+}
+
+const std::vector<TurnInfo>& Session::earlier_turns() const { return state_->opened.turns; }
+
+std::future<TurnFinished> Session::join(const TurnInfo& turn, EventCallback on_event,
+                                        EventTypes types) {
+  auto [reading, outcome] = state_->turn_reading(std::move(on_event), std::move(types));
+  reading->turn = turn.id;
+  reading->after = turn.seq - 1;
+  state_->begin(reading);
+  return std::move(outcome);
 }
 
 std::future<void> Session::follow(std::uint64_t after, EventCallback on_event) {
@@ -158,23 +248,32 @@ std::future<void> Session::follow(std::uint64_t after, EventCallback on_event) {
   });
   reading->after = after;
   auto future = promise->get_future();
-  tell(state_->client,
-       Invoke{[&client = state_->self(), reading] { read_events(client, reading); }});
+  state_->begin(reading);
   return future;
 }
 
-void Session::cancel() {
-  request(state_->client, state_->engine(), CancelTurn{state_->opened.session});
+// Not `CancelTurn`, which would reach whoever has the session once it is closed here.
+std::future<void> Session::cancel() { return stop(); }
+
+void Session::update(SessionSettings settings) {
+  state_->send(UpdateSession{.settings = std::move(settings)}).get();
 }
 
+void Session::set_tools(std::vector<Tool> tools) {
+  state_->send(UpdateSession{.settings = {.tools = std::move(tools)}, .replace_tools = true}).get();
+}
+
+std::future<void> Session::wake() { return state_->send(WakeSession{}); }
+
+std::future<void> Session::stop() { return state_->send(StopSession{}); }
+
 std::future<ToolReceipt> Session::answer_tool(std::string call, ToolAnswer answer) {
-  return request(state_->client, state_->engine(),
-                 AnswerTool{state_->opened.session, std::move(call), std::move(answer)});
+  return state_->send(AnswerTool{.call = std::move(call), .answer = std::move(answer)});
 }
 
 void Session::close() {
   std::call_once(state_->closed, [this] {
-    request(state_->client, state_->engine(), CloseSession{state_->opened.session}).wait();
+    state_->send(CloseSession{}).wait();
     state_->is_closed = true;
   });
 }

@@ -2,7 +2,9 @@
 
 #include <drover/messages/event.hpp>
 #include <drover/messages/prompt.hpp>
+#include <drover/messages/session_info.hpp>
 #include <drover/messages/settings.hpp>
+#include <drover/messages/transcript.hpp>
 
 #include <future>
 #include <memory>
@@ -36,6 +38,21 @@ class Session {
                                    EventTypes types = {});
   std::future<TurnFinished> submit(std::string text, EventCallback on_event = {});
 
+  /// Queues a turn that compacts the conversation. Its `text` is the summary, and is empty where
+  /// the provider compacts opaquely.
+  std::future<TurnFinished> compact();
+
+  /// Adds an input to the running turn. The future throws `Failure` if none runs, or if `id` is
+  /// that of another input; a repeat gets the latest receipt.
+  std::future<InputReceipt> steer(std::string id, Prompt prompt);
+
+  /// The turns that it had when it was opened. Those with no `status` go on by themselves.
+  const std::vector<TurnInfo>& earlier_turns() const;
+
+  /// As `submit`, for one of those: its events from the first, and its outcome.
+  std::future<TurnFinished> join(const TurnInfo& turn, EventCallback on_event = {},
+                                 EventTypes types = {});
+
   /// Gives `on_event` every event behind `after`, stored or still to come, until the session is
   /// closed. The future is ready when it has seen them all.
   std::future<void> follow(std::uint64_t after, EventCallback on_event);
@@ -43,8 +60,17 @@ class Session {
   /// The `seq` at which the events from before it was opened end.
   std::uint64_t opened_at() const;
 
-  /// Interrupts the running turn and those that wait.
-  void cancel();
+  /// Interrupts the running turn and those that wait, and ends every process that the session has
+  /// started. The future is ready once that is so, or throws `cancel_unconfirmed`.
+  std::future<void> cancel();
+
+  /// Lays `settings` over the session's, from its next turn on. Throws as `Engine::open` does.
+  void update(SessionSettings settings);
+  void set_tools(std::vector<Tool> tools);
+
+  /// Opens its thread ahead of the next turn, or gives up its process until then.
+  std::future<void> wake();
+  std::future<void> stop();
 
   /// Answers a `tool.call` whose `host` is true. The future throws `Failure` for an unknown call,
   /// or for one that has another answer.
@@ -71,6 +97,34 @@ class Engine {
   /// Creates the session `id` or continues it; an empty id gets a new one. Throws `Failure` for
   /// settings that cannot work, and with `session_busy` while it has another owner.
   Session open(const std::string& id = {}, SessionSettings settings = {});
+
+  // These need no open session, block, and throw `Failure`. `messages/commands.hpp` has the
+  // details.
+
+  /// The sessions with unfinished turns that `open` would take up.
+  std::vector<std::string> unfinished() const;
+
+  /// Up to `limit` sessions whose ids follow `after`.
+  std::vector<SessionInfo> list(const std::string& after = {}, std::size_t limit = 1000) const;
+  SessionInfo describe(const std::string& id) const;
+
+  /// Some of the stored events behind `after`; none at the end.
+  std::vector<Event> events(const std::string& id, std::uint64_t after) const;
+
+  Transcript export_history(const std::string& id) const;
+
+  /// These two give the new session's id, and leave it closed.
+  std::string import_history(const std::string& id, Transcript messages,
+                             SessionSettings settings = {});
+  std::string fork(const std::string& id, const std::string& new_id = {},
+                   const std::string& turn = {});
+
+  /// As `Session::cancel`, whichever process has the session, or none.
+  void cancel(const std::string& id);
+  void destroy(const std::string& id);
+
+  /// Destroys the sessions that have not been used for `age`, and gives their number.
+  std::size_t prune(Duration age);
 
   /// Throws what `open` would for a new session with these settings.
   void check(const SessionSettings& settings) const;

@@ -2,6 +2,7 @@
 #include <drover/io/process.hpp>
 #include <drover/launch/environment.hpp>
 #include <drover/launch/install.hpp>
+#include <drover/launch/provisioner.hpp>
 #include <drover/messages/settings_json.hpp>
 #include <drover/messages/text.hpp>
 
@@ -33,8 +34,12 @@ Settings load_settings() {
 
 fs::path install_codex(const Settings& settings, const std::string& platform,
                        const fs::path& tarball) {
-  const auto data_dir = launch::with_folders(settings, io::current_environment()).data_dir;
-  return launch::install_codex({data_dir, settings.codex.version, platform, tarball});
+  auto installed = launch::with_folders(settings, io::current_environment());
+  installed.codex.path =
+      launch::install_codex({installed.data_dir, settings.codex.version, platform, tarball});
+  // With its kit made, the folder need not be written to again.
+  if (platform.empty()) launch::local_provisioner(installed, io::current_environment())->ready();
+  return installed.codex.path;
 }
 
 }  // namespace drover

@@ -4,6 +4,7 @@
 
 #include <filesystem>
 #include <map>
+#include <vector>
 
 namespace drover::io {
 
@@ -37,8 +38,30 @@ class Database {
   Rows query(const char* sql, const Values&... values) {
     auto& statement = statements_.try_emplace(sql, connection_, sql).first->second;
     [[maybe_unused]] int place = 0;
-    (statement.bind(++place, values), ...);
+    (bind(statement, ++place, values), ...);
     return Rows(statement);
+  }
+
+  /// What `read` makes of each row.
+  template <class Read, class... Values>
+  auto collect(const Read& read, const char* sql, const Values&... values) {
+    auto rows = query(sql, values...);
+    std::vector<decltype(read(rows))> all;
+    while (rows.next()) all.push_back(read(rows));
+    return all;
+  }
+
+  /// The first column of the first row; empty or 0 if there is none.
+  template <class... Values>
+  std::string text(const char* sql, const Values&... values) {
+    auto rows = query(sql, values...);
+    return rows.next() ? rows.text(0) : std::string();
+  }
+
+  template <class... Values>
+  std::int64_t integer(const char* sql, const Values&... values) {
+    auto rows = query(sql, values...);
+    return rows.next() ? rows.integer(0) : 0;
   }
 
   /// Gives the number of rows that it changed.
@@ -51,6 +74,15 @@ class Database {
   SQLite::Database& connection() { return connection_; }
 
  private:
+  template <class Value>
+  static void bind(SQLite::Statement& statement, int place, const Value& value) {
+    if constexpr (std::is_integral_v<Value> || std::is_enum_v<Value>) {
+      statement.bind(place, static_cast<std::int64_t>(value));
+    } else {
+      statement.bind(place, value);
+    }
+  }
+
   SQLite::Database connection_;
   std::map<const char*, SQLite::Statement> statements_;
 };

@@ -8,8 +8,8 @@
 
 namespace drover::io {
 
-/// The one user of a `Store`. Work runs in the order given, and all that gathers during one commit
-/// shares the next. Any thread may call it.
+/// The one writer of a `Store`. Work runs in the order given, and all that gathers during one
+/// commit shares the next. Any thread may call it.
 class Journal {
  public:
   /// Past this many unwritten bytes, `when_ready` holds its callers back.
@@ -28,8 +28,11 @@ class Journal {
   };
 
   /// Commits run on `writer`, which must finish its jobs before this is destroyed.
-  Journal(const fs::path& state_dir, Executor writer, Pace pace)
-      : store_(state_dir), writer_(std::move(writer)), pace_(pace) {}
+  Journal(const fs::path& state_dir, Executor writer, Pace pace, bool on_mount = false)
+      : state_dir_(state_dir),
+        store_(state_dir, on_mount),
+        writer_(std::move(writer)),
+        pace_(pace) {}
 
   /// Calls `work(store)`, and once that is committed or has failed, `done(Result)`, both on the
   /// writer. `work` may throw `Failure` before it writes; any other error fails its whole group.
@@ -50,6 +53,17 @@ class Journal {
              load});
   }
 
+  /// Gives what `work(store)` makes of all that is committed now. It blocks, on the caller's thread
+  /// and a connection of its own, so that a long read holds up no commit.
+  template <class Work>
+  auto read(const Work& work) {
+    const std::lock_guard lock(reader_mutex_);
+    if (!reader_) reader_.emplace(state_dir_);
+    decltype(work(*reader_)) result;
+    reader_->transact([&] { result = work(*reader_); }, Store::Access::read);
+    return result;
+  }
+
   /// Runs `job` as soon as the backlog is within its bound: usually before returning.
   void when_ready(Job job);
 
@@ -64,7 +78,10 @@ class Journal {
   void drain();
   void commit(std::vector<Entry> group);
 
+  fs::path state_dir_;
   Store store_;
+  std::mutex reader_mutex_;
+  std::optional<Store> reader_;
   Executor writer_;
   Pace pace_;
   std::mutex mutex_;

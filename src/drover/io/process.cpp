@@ -64,6 +64,15 @@ pid_t spawn(const Command& command, const File& input, const File& output, const
   for (const auto& [name, value] : command.environment) {
     variables.push_back(fmt::format("{}={}", name, value));
   }
+  const bool kept = !command.keeper.empty();
+  const auto program = kept ? command.keeper.string() : arguments.at(0);
+  if (kept) {
+    variables.push_back(fmt::format("KEEPER_PARENT={}", getpid()));
+    for (std::size_t i = 0; i < arguments.size(); ++i) {
+      variables.push_back(fmt::format("KEEPER_{}={}", i, arguments[i]));
+    }
+    arguments = {"keeper"};
+  }
 
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
@@ -76,7 +85,7 @@ pid_t spawn(const Command& command, const File& input, const File& output, const
   posix_spawnattr_t attributes;
   posix_spawnattr_init(&attributes);
   sigset_t signals;
-  sigemptyset(&signals);
+  kept ? sigfillset(&signals) : sigemptyset(&signals);
   posix_spawnattr_setsigmask(&attributes, &signals);
   sigfillset(&signals);
   posix_spawnattr_setsigdefault(&attributes, &signals);
@@ -84,7 +93,7 @@ pid_t spawn(const Command& command, const File& input, const File& output, const
                            POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
 
   pid_t id = 0;
-  const int error = posix_spawnp(&id, arguments.at(0).c_str(), &actions, &attributes,
+  const int error = posix_spawnp(&id, program.c_str(), &actions, &attributes,
                                  pointers(arguments).data(), pointers(variables).data());
   posix_spawnattr_destroy(&attributes);
   posix_spawn_file_actions_destroy(&actions);
@@ -97,6 +106,7 @@ class Child : public std::enable_shared_from_this<Child> {
  public:
   Child(asio::io_context& context, const Command& command, ProcessEvents events)
       : events_(std::move(events)),
+        kept_(!command.keeper.empty()),
         input_(context),
         output_(context),
         errors_(context),
@@ -145,7 +155,7 @@ class Child : public std::enable_shared_from_this<Child> {
   }
 
   void signal(int number) {
-    if (process_) ::kill(-process_->id(), number);
+    if (process_) ::kill(-process_->id(), kept_ && number == SIGKILL ? SIGUSR1 : number);
   }
 
   void abandon() {
@@ -215,6 +225,7 @@ class Child : public std::enable_shared_from_this<Child> {
   }
 
   ProcessEvents events_;
+  bool kept_;
   std::optional<boost::process::v2::process> process_;  ///< Empty once it has exited.
   Descriptor input_;
   Descriptor output_;
@@ -258,6 +269,10 @@ class LocalProcess final : public Process {
     loop_.post([child = child_, number] { child->signal(number); });
   }
   int id() const override { return id_; }
+  std::size_t memory() const override { return kept_memory(id_); }
+  std::function<bool(const Marks&)> stray_ender() const override {
+    return [id = id_](const Marks& marks) { return end_strays(id, marks); };
+  }
 
  private:
   Loop& loop_;

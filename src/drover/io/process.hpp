@@ -1,6 +1,7 @@
 #pragma once
 
 #include <drover/io/loop.hpp>
+#include <drover/io/strays.hpp>
 #include <drover/messages/settings.hpp>
 
 namespace drover::io {
@@ -10,6 +11,8 @@ struct Command {
   std::vector<std::string> arguments;
   Environment environment{};
   std::filesystem::path cwd = "/";
+  /// The program built from `keeper.cpp`. Under it, `exited` means that all it started has ended.
+  std::filesystem::path keeper{};
 };
 
 struct Exit {
@@ -44,6 +47,12 @@ class Process {
   virtual void signal(int number) = 0;
 
   virtual int id() const = 0;
+
+  /// Its private memory in bytes. This and `stray_ender` need a keeper.
+  virtual std::size_t memory() const = 0;
+
+  /// Gives `end_strays` for this child. It may outlive this object.
+  virtual std::function<bool(const Marks&)> stray_ender() const = 0;
 };
 
 /// Starts a command somewhere. Throws `process_exited` if it cannot.

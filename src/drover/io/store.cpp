@@ -1,3 +1,5 @@
+// The journal's file and its sessions. Their contents are in `store_contents.cpp`.
+
 #include <drover/io/database.hpp>
 #include <drover/io/store.hpp>
 
@@ -14,41 +16,51 @@ constexpr const char* tables = R"(
     key INTEGER PRIMARY KEY AUTOINCREMENT,
     id TEXT NOT NULL UNIQUE,
     created INTEGER NOT NULL DEFAULT (unixepoch()),
-    settings TEXT NOT NULL,
-    thread TEXT NOT NULL DEFAULT '',
-    instructions TEXT NOT NULL DEFAULT '');
+    updated INTEGER NOT NULL DEFAULT (unixepoch()),
+    owner TEXT NOT NULL DEFAULT '',
+    doorbell TEXT NOT NULL DEFAULT '',
+    cancel_asked INTEGER NOT NULL DEFAULT 0,
+    cancel_failure TEXT NOT NULL DEFAULT '',
+    issuer TEXT NOT NULL DEFAULT '',
+    settings TEXT NOT NULL);
   CREATE TABLE turns (
-    session INTEGER NOT NULL, id TEXT NOT NULL, status TEXT, prompt TEXT NOT NULL,
+    session INTEGER NOT NULL, id TEXT NOT NULL, seq INTEGER NOT NULL,
+    started INTEGER NOT NULL DEFAULT 0, cancelled INTEGER NOT NULL DEFAULT 0, status TEXT,
+    PRIMARY KEY (session, id)) WITHOUT ROWID;
+  CREATE TABLE prompts (
+    session INTEGER NOT NULL, turn TEXT NOT NULL, prompt TEXT NOT NULL, UNIQUE (session, turn));
+  CREATE TABLE inputs (
+    session INTEGER NOT NULL, id TEXT NOT NULL, turn TEXT NOT NULL, status TEXT, input TEXT NOT NULL,
     UNIQUE (session, id));
   CREATE TABLE events (
-    session INTEGER NOT NULL, seq INTEGER NOT NULL, event TEXT NOT NULL,
-    UNIQUE (session, seq));
-  CREATE TABLE history (session INTEGER NOT NULL, item TEXT NOT NULL);
-  CREATE INDEX history_by_session ON history (session);
+    session INTEGER NOT NULL, seq INTEGER NOT NULL, event TEXT NOT NULL, UNIQUE (session, seq));
+  CREATE TABLE attempts (
+    session INTEGER NOT NULL, turn TEXT NOT NULL, thread TEXT NOT NULL, id TEXT NOT NULL,
+    PRIMARY KEY (session, turn, thread, id)) WITHOUT ROWID;
+  CREATE TABLE history (session INTEGER NOT NULL, turn TEXT NOT NULL, item TEXT NOT NULL);
+  CREATE INDEX history_by_turn ON history (session, turn);
+  CREATE TABLE messages (session INTEGER NOT NULL, message TEXT NOT NULL);
+  CREATE INDEX messages_by_session ON messages (session);
+  CREATE TABLE threads (
+    session INTEGER NOT NULL, id TEXT NOT NULL, home TEXT NOT NULL, rollout TEXT NOT NULL,
+    shape TEXT NOT NULL, live INTEGER NOT NULL, PRIMARY KEY (session, id)) WITHOUT ROWID;
 )";
-
-std::int64_t row(SessionKey key) { return static_cast<std::int64_t>(key); }
-
-/// Locks or unlocks the byte at a session's key. The kernel unlocks it when its process dies.
-bool set_lock(const File& owners, SessionKey key, short type) {
-  struct flock range{};
-  range.l_type = type;
-  range.l_start = row(key);
-  range.l_len = 1;
-  return fcntl(owners.get(), F_OFD_SETLK, &range) == 0;
-}
 
 Failure storage_failure(const fs::path& file, const SQLite::Exception& error) {
   return {ErrorCode::storage_error, fmt::format("{}: {}", file.string(), error.what())};
 }
 
+Event::Time from_seconds(std::int64_t seconds) {
+  return Event::Time(std::chrono::seconds(seconds));
+}
+
 }  // namespace
 
-Store::Store(const fs::path& state_dir) : file_(state_dir / "journal.sqlite") {
+Store::Store(const fs::path& state_dir, bool on_mount) : file_(state_dir / "journal.sqlite") {
   make_private_dir(state_dir);
   // SQLite does not wait for another process that is switching the journal's mode.
   const auto opening = lock_file(state_dir / "open.lock");
-  owners_ = std::make_shared<File>(state_dir / "owners.lock", O_RDWR | O_CREAT);
+  owners_ = std::make_shared<OwnerLocks>(state_dir / "owners.lock");
   // Made here to be private. Closing an existing one would drop this process's locks on it.
   if (!fs::exists(file_)) const File created(file_, O_WRONLY | O_CREAT);
   try {
@@ -60,9 +72,12 @@ Store::Store(const fs::path& state_dir) : file_(state_dir / "journal.sqlite") {
                     fmt::format("{} has format {}, from a newer Drover; this one reads format {}",
                                 state_dir.string(), format, state_format));
     }
-    connection.exec(
-        "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;"
-        "PRAGMA journal_size_limit = 16777216");
+    connection.exec("PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = 16777216");
+    if (on_mount) {
+      connection.exec("PRAGMA journal_mode = TRUNCATE");
+    } else if (format == 0) {
+      connection.exec("PRAGMA journal_mode = WAL");
+    }
     if (format == 0) {
       transact([&] {
         connection.exec(fmt::format("{} PRAGMA user_version = {}", tables, state_format));
@@ -75,9 +90,9 @@ Store::Store(const fs::path& state_dir) : file_(state_dir / "journal.sqlite") {
 
 Store::~Store() = default;
 
-void Store::transact(const std::function<void()>& work) {
+void Store::transact(const std::function<void()>& work, Access access) {
   try {
-    database_->run("BEGIN IMMEDIATE");
+    access == Access::write ? database_->run("BEGIN IMMEDIATE") : database_->run("BEGIN");
     work();
     database_->run("COMMIT");
   } catch (const SQLite::Exception& error) {
@@ -87,100 +102,129 @@ void Store::transact(const std::function<void()>& work) {
     database_->connection().tryExec("ROLLBACK");
     throw;
   }
+  if (std::exchange(erased_, false))
+    database_->connection().tryExec("PRAGMA wal_checkpoint(TRUNCATE)");
 }
 
-std::optional<RawJson> Store::settings(const SessionId& session) {
-  auto rows = database_->query("SELECT settings FROM sessions WHERE id = ?", session.value);
-  if (!rows.next()) return std::nullopt;
-  return RawJson{rows.text(0)};
+std::optional<SessionKey> Store::find(const SessionId& session) {
+  const auto key = database_->integer("SELECT key FROM sessions WHERE id = ?", session.value);
+  return key == 0 ? std::nullopt : std::optional(SessionKey{key});
 }
 
-ClaimedSession Store::claim(const SessionId& session, const RawJson& settings) {
-  const auto number = [&](const char* sql, const auto& value) {
-    auto rows = database_->query(sql, value);
-    return rows.next() ? rows.integer(0) : 0;
-  };
-  database_->run("INSERT OR IGNORE INTO sessions (id, settings) VALUES (?, '')", session.value);
-  const auto key = number("SELECT key FROM sessions WHERE id = ?", session.value);
-  ClaimedSession claimed{SessionKey{key}, own(session, SessionKey{key})};
-  database_->run("UPDATE sessions SET settings = ? WHERE key = ?", settings.text, key);
-  claimed.last_seq =
-      static_cast<std::uint64_t>(number("SELECT max(seq) FROM events WHERE session = ?", key));
-  auto turns =
-      database_->query("SELECT id, status FROM turns WHERE session = ? ORDER BY rowid", key);
-  for (; turns.next(); ++claimed.turn_count) {
-    if (turns.text(1).empty()) claimed.unfinished_turns.push_back({turns.text(0)});
+SessionKey Store::key_of(const SessionId& session) {
+  if (const auto key = find(session)) return *key;
+  throw Failure(ErrorCode::not_found, fmt::format("there is no session `{}`", session.value));
+}
+
+SessionKey Store::create(const SessionId& session, const RawJson& settings) {
+  if (database_->run("INSERT OR IGNORE INTO sessions (id, settings) VALUES (?, ?)", session.value,
+                     settings.text) == 0) {
+    throw Failure(ErrorCode::conflict, fmt::format("session `{}` exists already", session.value));
   }
+  return key_of(session);
+}
+
+Ownership Store::own(const SessionId& session) {
+  if (auto ownership = owners_->take(key_of(session))) return ownership;
+  throw Failure(ErrorCode::session_busy,
+                fmt::format("session `{}` is in use by another Drover process", session.value));
+}
+
+ClaimedSession Store::claim(const SessionId& session, const RawJson& settings,
+                            const Claimant& claimant) {
+  const auto found = find(session);
+  const auto key = found ? *found : create(session, settings);
+  ClaimedSession claimed{key, own(session), !found, last_seq(key), turns(key)};
+  for (const auto& turn : claimed.turns) {
+    if (turn.status) continue;
+    claimed.unfinished.push_back(
+        {turn, prompt(key, turn.id),
+         database_->integer("SELECT cancelled FROM turns WHERE session = ? AND id = ?", key,
+                            turn.id.value) != 0});
+  }
+  const auto owner = database_->text("SELECT owner FROM sessions WHERE key = ?", key);
+  claimed.inherits = !owner.empty();
+  if (!claimed.unfinished.empty() && claimed.inherits && owner != claimant.owner) {
+    throw Failure(
+        ErrorCode::session_busy,
+        fmt::format("session `{0}` has unfinished turns that wait for `{1}`. Start that again, "
+                    "or end them with `drover sessions cancel {0}`",
+                    session.value, owner));
+  }
+  database_->run(
+      "UPDATE sessions SET settings = ?, owner = ?, doorbell = ?, cancel_asked = 0, updated = "
+      "unixepoch() "
+      "WHERE key = ?",
+      settings.text, claimant.owner, claimant.doorbell, key);
   return claimed;
 }
 
-Ownership Store::own(const SessionId& session, SessionKey key) {
-  if (!set_lock(*owners_, key, F_WRLCK)) {
-    if (errno != EAGAIN && errno != EACCES) throw_errno(owners_->path());
-    throw Failure(ErrorCode::session_busy,
-                  fmt::format("session `{}` is in use by another Drover process", session.value));
+RawJson Store::settings(SessionKey session) {
+  return {database_->text("SELECT settings FROM sessions WHERE key = ?", session)};
+}
+
+void Store::set_settings(SessionKey session, const RawJson& settings) {
+  database_->run("UPDATE sessions SET settings = ? WHERE key = ?", settings.text, session);
+}
+
+std::vector<SessionInfo> Store::list(const SessionId& after, std::size_t limit,
+                                     const std::optional<std::string>& owner) {
+  const auto ids = database_->collect(
+      [](const auto& row) { return SessionId{row.text(0)}; },
+      "SELECT id FROM sessions WHERE id > ? AND (NOT ? OR owner = ? AND EXISTS "
+      "(SELECT 1 FROM turns WHERE session = key AND status IS NULL)) ORDER BY id LIMIT ?",
+      after.value, owner.has_value(), owner.value_or(""), limit);
+  std::vector<SessionInfo> sessions;
+  for (const auto& id : ids) sessions.emplace_back(describe(id)).turns = {};
+  return sessions;
+}
+
+SessionInfo Store::describe(const SessionId& session) {
+  const auto key = key_of(session);
+  auto row =
+      database_->query("SELECT created, updated, settings, owner FROM sessions WHERE key = ?", key);
+  row.next();
+  SessionInfo info{session,
+                   from_seconds(row.integer(0)),
+                   from_seconds(row.integer(1)),
+                   JsonView(row.text(2))["settings"].copy(),
+                   row.text(3),
+                   owners_->is_held(key)};
+  info.turns = turns(key);
+  info.turn_count = info.turns.size();
+  for (const auto& turn : info.turns) info.unfinished_turns += turn.status ? 0 : 1;
+  return info;
+}
+
+std::vector<SessionId> Store::unused_since(Event::Time time) {
+  return database_->collect([](const auto& row) { return SessionId{row.text(0)}; },
+                            "SELECT id FROM sessions WHERE updated * 1000 < ? AND NOT EXISTS "
+                            "(SELECT 1 FROM turns WHERE session = key AND status IS NULL)",
+                            time.time_since_epoch().count());
+}
+
+CancelRequest Store::cancel_request(SessionKey session) {
+  auto row = database_->query(
+      "SELECT cancel_asked, cancel_failure, doorbell FROM sessions WHERE key = ?", session);
+  return row.next() ? CancelRequest{row.integer(0) != 0, row.text(1), row.text(2)}
+                    : CancelRequest{};
+}
+
+void Store::set_cancel_request(SessionKey session, bool asked, const std::string& failure) {
+  database_->run("UPDATE sessions SET cancel_asked = ?, cancel_failure = ? WHERE key = ?", asked,
+                 failure, session);
+}
+
+void Store::erase(SessionKey session) {
+  auto& connection = database_->connection();
+  connection.exec("PRAGMA secure_delete = ON");
+  const auto key = static_cast<std::int64_t>(session);
+  for (const char* table :
+       {"turns", "prompts", "inputs", "events", "attempts", "history", "messages", "threads"}) {
+    connection.exec(fmt::format("DELETE FROM {} WHERE session = {}", table, key));
   }
-  return {owners_.get(), [owners = owners_, key](const void*) { set_lock(*owners, key, F_UNLCK); }};
-}
-
-void Store::add_turn(SessionKey session, const TurnId& turn, const RawJson& prompt) {
-  database_->run("INSERT INTO turns (session, id, prompt) VALUES (?, ?, ?)", row(session),
-                 turn.value, prompt.text);
-}
-
-bool Store::has_completed_turn(SessionKey session) {
-  return database_
-      ->query("SELECT 1 FROM turns WHERE session = ? AND status = 'completed'", row(session))
-      .next();
-}
-
-void Store::add_event(SessionKey session, const Event& event) {
-  database_->run("INSERT INTO events VALUES (?, ?, ?)", row(session),
-                 static_cast<std::int64_t>(event.seq), event.json);
-  if (const auto* finished = event.as<TurnFinished>()) {
-    database_->run("UPDATE turns SET status = ? WHERE session = ? AND id = ?",
-                   std::string(name_of(finished->status)), row(session), event.turn.value);
-  }
-}
-
-std::vector<Event> Store::events(const SessionId& session, std::uint64_t after,
-                                 std::size_t max_bytes) {
-  if (!settings(session)) {
-    throw Failure(ErrorCode::not_found, fmt::format("there is no session `{}`", session.value));
-  }
-  auto rows = database_->query(
-      "SELECT event FROM events WHERE session = (SELECT key FROM sessions WHERE id = ?) "
-      "AND seq > ? ORDER BY seq",
-      session.value, static_cast<std::int64_t>(after));
-  std::vector<Event> events;
-  for (std::size_t bytes = 0; bytes < max_bytes && rows.next();
-       bytes += events.back().json.size()) {
-    events.push_back(parse_event(rows.text(0)));
-  }
-  return events;
-}
-
-void Store::set_thread(SessionKey session, const StoredThread& thread) {
-  database_->run("UPDATE sessions SET thread = ?, instructions = ? WHERE key = ?", thread.id,
-                 thread.instructions, row(session));
-}
-
-StoredThread Store::thread(SessionKey session) {
-  auto rows =
-      database_->query("SELECT thread, instructions FROM sessions WHERE key = ?", row(session));
-  return rows.next() ? StoredThread{rows.text(0), rows.text(1)} : StoredThread{};
-}
-
-void Store::add_history(SessionKey session, const RawJson& item) {
-  database_->run("INSERT INTO history VALUES (?, ?)", row(session), item.text);
-}
-
-std::vector<RawJson> Store::history(SessionKey session) {
-  auto rows =
-      database_->query("SELECT item FROM history WHERE session = ? ORDER BY rowid", row(session));
-  std::vector<RawJson> items;
-  while (rows.next()) items.push_back({rows.text(0)});
-  return items;
+  database_->run("DELETE FROM sessions WHERE key = ?", session);
+  erased_ = true;
 }
 
 }  // namespace drover::io

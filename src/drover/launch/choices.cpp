@@ -87,7 +87,15 @@ void add_credentials(codex::Provider& provider, const Environment& environment,
       refuse("`{}.api_key_env` must be the name of a variable, not the key", key);
     }
     provider.key = trim(variable(environment, endpoint.api_key_env));
-    if (provider.key.empty()) refuse("{} is not set, and `{}` needs it", endpoint.api_key_env, key);
+    if (provider.key.empty()) {
+      const auto& name = endpoint.api_key_env;
+      const bool could_be_key =
+          name.size() >= 16 &&
+          (name.find('_') == std::string::npos ||
+           std::ranges::any_of(name, [](unsigned char c) { return std::islower(c) != 0; }));
+      refuse("`{}.api_key_env` must name a variable that holds the key, but {} is not set", key,
+             could_be_key ? "what it names" : name);
+    }
     if (!is_printable(provider.key))
       refuse("{} has characters that no key has", endpoint.api_key_env);
   }
@@ -117,12 +125,17 @@ codex::Provider choose_provider(const Settings& settings, const Environment& env
   return provider;
 }
 
+bool is_state(const Settings& settings, const fs::path& folder) {
+  return io::is_within(folder, settings.state_dir) ||
+         (!settings.sqlite_dir.empty() && io::is_within(folder, settings.sqlite_dir));
+}
+
 fs::path existing_folder(const Settings& settings, const fs::path& path, std::string_view key) {
   std::error_code missing;
   auto folder = fs::canonical(path, missing);
   if (missing || !fs::is_directory(folder)) refuse("`{}`: {} is not a folder", key, path.string());
   if (!is_utf8(folder.string())) refuse("`{}`: the folder's name is not UTF-8", key);
-  if (io::is_within(folder, settings.state_dir)) {
+  if (is_state(settings, folder)) {
     refuse("`{}`: {} lies in Drover's state folder, which commands may not see", key,
            path.string());
   }
@@ -153,7 +166,7 @@ void check_environment(const Environment& environment) {
 
 codex::Choices choose(const Settings& settings, const Environment& environment,
                       SessionSettings session) {
-  if (io::is_within(settings.data_dir, settings.state_dir)) {
+  if (is_state(settings, settings.data_dir)) {
     refuse("`data_dir` may not lie in the state folder: commands need Codex's helpers");
   }
   codex::Choices choices;

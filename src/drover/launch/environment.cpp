@@ -79,6 +79,7 @@ Settings with_folders(Settings settings, const Environment& environment) {
   choose(settings.state_dir, default_state_dir(environment), "state_dir");
   choose(settings.data_dir, user_path(environment, "XDG_DATA_HOME", ".local/share", "drover-codex"),
          "data_dir");
+  if (!settings.sqlite_dir.empty()) settings.sqlite_dir = settled(settings.sqlite_dir);
   for (auto& project : settings.trusted_projects) project = settled(project);
   if (!settings.codex.path.empty()) settings.codex.path = fs::absolute(settings.codex.path);
   return settings;
@@ -110,6 +111,19 @@ Environment visible_environment(const Environment& environment, const Settings& 
     if (wanted && !hidden_names.contains(entry.first) && !keys.redact(value)) visible.insert(entry);
   }
   return visible;
+}
+
+Environment codex_environment(Environment given, const Settings& settings) {
+  constexpr std::array guarded{"*_PROXY",  "SSL_*", "CODEX_*",      "OPENAI_*",
+                               "KEEPER_*", "LD_*",  "NODE_OPTIONS", "BASH_ENV"};
+  const auto is_guarded = [&](const auto& entry) {
+    return std::ranges::any_of(guarded, [&](const char* pattern) {
+      return fnmatch(pattern, entry.first.c_str(), FNM_CASEFOLD) == 0;
+    });
+  };
+  std::erase_if(given, is_guarded);
+  std::ranges::copy_if(settings.session.env, std::inserter(given, given.end()), is_guarded);
+  return given;
 }
 
 Environment proxy_variables(const Environment& environment) {

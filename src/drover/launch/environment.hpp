@@ -22,6 +22,10 @@ std::vector<std::string> keys_in(const Environment& environment, const Settings&
 /// What commands see of Drover's environment: the ordinary variables and `pass_env`, never a key.
 Environment visible_environment(const Environment& environment, const Settings& settings);
 
+/// What Codex itself gets of a session's `env`. Only the operator's own values can change where
+/// its requests go, whom it trusts or what it loads.
+Environment codex_environment(Environment given, const Settings& settings);
+
 /// The proxy settings, which may hold passwords.
 Environment proxy_variables(const Environment& environment);
 

@@ -2,9 +2,11 @@
 #include <drover/codex/thread_config.hpp>
 #include <drover/io/database.hpp>
 #include <drover/io/files.hpp>
-#include <drover/launch/embedded_shim.hpp>
+#include <drover/launch/embedded.hpp>
 #include <drover/launch/kit.hpp>
 #include <drover/messages/text.hpp>
+
+#include <fmt/core.h>
 
 namespace drover::launch {
 namespace {
@@ -30,6 +32,14 @@ fs::path link_target(const fs::path& link) {
   return fs::read_symlink(link, absent);
 }
 
+/// The same after the installation is copied, as into a container's image.
+std::string identity_of(const fs::path& binary) {
+  const auto changed =
+      std::chrono::floor<std::chrono::seconds>(fs::last_write_time(binary).time_since_epoch());
+  return fmt::format("{} {} {}", fs::canonical(binary).string(), fs::file_size(binary),
+                     changed.count());
+}
+
 /// One for each process that runs on `home`.
 std::vector<fs::path> sandbox_links(const fs::path& home) {
   std::vector<fs::path> links;
@@ -52,7 +62,7 @@ void drop_logging(io::Database& database) {
 Kit::Kit(fs::path binary, const fs::path& data_dir, const Environment& environment)
     : binary_(std::move(binary)),
       folder_(data_dir / "kits" /
-              digest(io::file_identity(binary_) + std::string(shim_program()))) {
+              digest(identity_of(binary_) + digest(shim_program()) + digest(keeper_program()))) {
   if (fs::exists(folder_ / "template")) return;
   fs::create_directories(helpers());
   const auto lock = io::lock_file(folder_ / "build.lock");
@@ -65,14 +75,15 @@ bool Kit::is_native() const {
 
 void Kit::build(const Environment& environment) const {
   io::replace_file(folder_ / "shim", shim_program(), 0755);
+  io::replace_file(folder_ / "keeper", keeper_program(), 0755);
   fs::remove_all(folder_ / "skills");
   fs::create_directory(folder_ / "skills");
 
   const io::TempDir stage(folder_, ".staging-");
   const auto home = stage.path() / "home";
-  furnish(home, codex::home_config(false, {}));
+  furnish({home, home}, codex::home_config(false, {}));
   std::optional<fs::path> native;
-  io::run_command(app_server(home, environment), first_run_deadline,
+  io::run_command(app_server({home, home}, environment), first_run_deadline,
                   codex::encode(0, codex::initialize()), [&] {
                     const auto links = sandbox_links(home);
                     native = links.empty() ? fs::path() : link_target(links.front());
@@ -108,33 +119,38 @@ void Kit::link_helpers(const fs::path& native) const {
   io::replace_symlink(helpers() / "bwrap", "/usr/bin/bwrap");
 }
 
-void Kit::furnish(const fs::path& home, std::string_view config) const {
-  if (!fs::exists(home)) {
-    io::make_private_dir(home.parent_path());
-    const io::TempDir stage(home.parent_path(), ".staging-");
+void Kit::furnish(const Home& home, const std::optional<std::string>& config) const {
+  if (!fs::exists(home.databases)) {
+    io::make_private_dir(home.databases.parent_path());
+    const io::TempDir stage(home.databases.parent_path(), ".staging-");
     for (const auto& file : entries(folder_ / "template")) fs::copy(file, stage.path());
     std::error_code taken;
-    fs::rename(stage.path(), home, taken);
-    if (taken && !fs::is_directory(home)) throw fs::filesystem_error("", home, taken);
+    fs::rename(stage.path(), home.databases, taken);
+    if (taken && !fs::is_directory(home.databases))
+      throw fs::filesystem_error("", home.databases, taken);
   }
-  io::replace_symlink(home / "skills", folder_ / "skills");
-  auto current = attempt([&] { return read_file(home / "config.toml", config.size()); });
-  if (!current.ok() || current.value() != config) io::replace_file(home / "config.toml", config);
+  io::make_private_dir(home.files);
+  io::replace_symlink(home.files / "skills", folder_ / "skills");
+  if (!config) return;
+  const auto file = home.files / "config.toml";
+  auto current = attempt([&] { return read_file(file, config->size()); });
+  if (!current.ok() || current.value() != config) io::replace_file(file, *config);
 }
 
-io::Command Kit::app_server(const fs::path& home, Environment environment) const {
-  environment["CODEX_HOME"] = home;
-  environment["CODEX_SQLITE_HOME"] = home;
+io::Command Kit::app_server(const Home& home, Environment environment) const {
+  environment["CODEX_HOME"] = home.files;
+  environment["CODEX_SQLITE_HOME"] = home.databases;
   environment["NO_COLOR"] = "1";
   // Its own folder holds no project, and is nothing that a session could delete.
-  return {{binary_, "app-server"}, std::move(environment), folder_};
+  return {{binary_, "app-server"}, std::move(environment), folder_, folder_ / "keeper"};
 }
 
 void Kit::install_shim(const fs::path& home) const {
-  const auto native = link_target(helpers() / sandbox_name);
-  if (native.empty()) return;
   for (const auto& link : sandbox_links(home)) {
-    if (link_target(link) != native) continue;
+    const auto native = link_target(link);
+    if (native.filename() == "shim" || !fs::exists(native)) continue;
+    // A launcher may run another Codex than it did when the kit was made.
+    if (native != link_target(helpers() / sandbox_name)) link_helpers(native);
     try {
       io::replace_symlink(link, folder_ / "shim");
     } catch (const fs::filesystem_error&) {

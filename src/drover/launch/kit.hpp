@@ -4,12 +4,19 @@
 
 namespace drover::launch {
 
+/// Where one Codex keeps its files, and its databases. The two may be one folder.
+struct Home {
+  std::filesystem::path files;
+  std::filesystem::path databases;
+};
+
 /// What all homes of one Codex binary share, made once and kept beside the installations:
 ///
 ///     bin/       Codex's helpers, where commands can see them: its own links are in the home
 ///     skills/    its bundled skills, unpacked once: processes that race to do so damage them
 ///     template/  its databases, already migrated
 ///     shim       see `sandbox_shim.cpp`
+///     keeper     see `io/keeper.cpp`
 class Kit {
  public:
   /// Runs Codex once, in `environment`, unless the kit exists.
@@ -21,10 +28,11 @@ class Kit {
 
   std::filesystem::path helpers() const { return folder_ / "bin"; }
 
-  /// Creates a home unless it exists, and writes its settings. Several processes may do so at once.
-  void furnish(const std::filesystem::path& home, std::string_view config) const;
+  /// Creates a home unless it exists, and writes its settings, if any. Several processes may do so
+  /// at once.
+  void furnish(const Home& home, const std::optional<std::string>& config) const;
 
-  io::Command app_server(const std::filesystem::path& home, Environment environment) const;
+  io::Command app_server(const Home& home, Environment environment) const;
 
   /// Puts the shim in place of the sandbox link that a running Codex has made in `home`.
   void install_shim(const std::filesystem::path& home) const;

@@ -1,6 +1,7 @@
 #include <drover/io/files.hpp>
 #include <drover/io/network.hpp>
 #include <drover/launch/environment.hpp>
+#include <drover/launch/homes.hpp>
 #include <drover/launch/install.hpp>
 #include <drover/launch/kit.hpp>
 #include <drover/launch/provisioner.hpp>
@@ -41,7 +42,7 @@ class LocalProvisioner final : public Provisioner {
 
   ThreadPlan plan(const SessionId& session, const codex::Choices& choices) override {
     const auto helpers = kit().helpers();
-    codex::Surroundings around;
+    codex::Surroundings around{.session = session};
     around.confinement = confine(settings_, environment_, choices);
     around.trusted = project_trust(settings_, choices.cwd);
     around.instructions = instructions(choices, around);
@@ -59,9 +60,13 @@ class LocalProvisioner final : public Provisioner {
   }
 
   io::Command prepare(const HostSpec& host) override {
-    const auto home = home_of(host);
+    const auto home = home_at(settings_, host.home);
+    if (host.upkeep) {
+      kit().furnish(home, std::nullopt);
+      return kit().app_server(home, host_environment());
+    }
     kit().furnish(home, codex::home_config(!host.login.empty(), host.url));
-    if (!host.login.empty()) io::replace_symlink(home / "auth.json", host.login);
+    if (!host.login.empty()) io::replace_symlink(home.files / "auth.json", host.login);
 
     auto environment = overlaid(host_environment(), host.environment);
     environment.try_emplace("_RJEM_MALLOC_CONF",
@@ -71,7 +76,11 @@ class LocalProvisioner final : public Provisioner {
     return kit().app_server(home, std::move(environment));
   }
 
-  void adopt(const HostSpec& host) override { kit().install_shim(home_of(host)); }
+  void ready() override { kit(); }
+
+  void adopt(const HostSpec& host) override {
+    kit().install_shim(home_at(settings_, host.home).files);
+  }
 
   void connection_lost(const codex::Provider& provider) override {
     if (provider.endpoint.login.empty()) roots_.widen(io::parse_url(provider.base_url, "the URL"));
@@ -95,7 +104,10 @@ class LocalProvisioner final : public Provisioner {
   const Kit& kit() {
     const std::lock_guard lock(mutex_);
     if (!kit_) {
-      const auto binary = ensure_codex(settings_);
+      check_codex(settings_);
+      const auto& codex = settings_.codex;
+      const auto binary =
+          codex.path.empty() ? install_codex({settings_.data_dir, codex.version}) : codex.path;
       choose_temp_dir();
       kit_.emplace(binary, settings_.data_dir, host_environment());
     }
@@ -147,22 +159,19 @@ class LocalProvisioner final : public Provisioner {
     return text + project;
   }
 
-  static HostSpec host_for(const SessionId& session, const codex::Choices& choices,
-                           bool trusts_any) {
-    const auto& group = choices.given.group;
-    HostSpec host{.shared = group.has_value(),
+  HostSpec host_for(const SessionId& session, const codex::Choices& choices,
+                    bool trusts_any) const {
+    HostSpec host{.home = home_name(session, choices),
+                  .shared = choices.given.group.has_value(),
                   .login = choices.provider.endpoint.login,
                   .url = choices.provider.base_url,
-                  .environment = choices.given.env};
+                  .environment = codex_environment(choices.given.env, settings_)};
     host.reaches_out = trusts_any || codex::reaches_out(choices.given) ||
                        fs::exists("/etc/codex/config.toml") ||
                        fs::exists("/etc/codex/managed_config.toml");
-    host.home = group ? "group-" + digest(*group) : "session-" + digest(session.value);
-    if (!host.login.empty()) host.home += "-" + digest(host.login.string() + host.url);
+
     return host;
   }
-
-  fs::path home_of(const HostSpec& host) const { return settings_.state_dir / "homes" / host.home; }
 
   Settings settings_;
   Environment environment_;
@@ -186,12 +195,6 @@ void check_codex(const Settings& settings) {
   } else if (access(path.c_str(), X_OK) != 0 || !fs::is_regular_file(path)) {
     throw Failure(ErrorCode::invalid_input, fmt::format("{} is not a program", path.string()));
   }
-}
-
-fs::path ensure_codex(const Settings& settings) {
-  check_codex(settings);
-  if (!settings.codex.path.empty()) return settings.codex.path;
-  return install_codex({settings.data_dir, settings.codex.version});
 }
 
 }  // namespace drover::launch

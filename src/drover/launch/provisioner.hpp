@@ -14,6 +14,8 @@ struct HostSpec {
   std::string url;
   Environment environment;   ///< The session's `env`.
   bool reaches_out = false;  ///< Codex may start other programs and contact other hosts.
+  std::string cell;     ///< Keeps sessions that may have crashed a process apart from the others.
+  bool upkeep = false;  ///< It only deletes threads, and leaves the home's settings as they are.
 
   friend auto operator<=>(const HostSpec&, const HostSpec&) = default;
 };
@@ -29,7 +31,10 @@ class Provisioner {
  public:
   virtual ~Provisioner() = default;
 
-  /// Installs Codex on first need, and looks at the workspace as it is now.
+  /// Installs Codex and makes its kit, which the other calls do on first need.
+  virtual void ready() = 0;
+
+  /// Looks at the workspace as it is now.
   virtual ThreadPlan plan(const SessionId& session, const codex::Choices& choices) = 0;
 
   /// Readies the host's home, and gives the command that starts it.
@@ -47,10 +52,7 @@ class Provisioner {
 /// `settings` must have its folders chosen.
 std::unique_ptr<Provisioner> local_provisioner(Settings settings, Environment environment);
 
-/// The binary that `settings` chooses, installed if need be.
-std::filesystem::path ensure_codex(const Settings& settings);
-
-/// Throws unless `ensure_codex` has something to go on.
+/// Throws unless `settings` choose a Codex that is there or can be installed.
 void check_codex(const Settings& settings);
 
 }  // namespace drover::launch

@@ -5,6 +5,7 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
+#include <unistd.h>
 
 #include <algorithm>
 
@@ -53,6 +54,10 @@ std::optional<std::string> read_instructions(const fs::path& path, std::size_t m
                                              const Paths& hidden) {
   std::error_code absent;
   if (!fs::is_regular_file(path, absent)) return std::nullopt;
+  if (access(path.c_str(), R_OK) != 0) {
+    throw Failure(ErrorCode::invalid_input,
+                  fmt::format("cannot read the instructions in {}", path.string()));
+  }
   // The open file is judged, not its name: a command may swap a link in between.
   const io::File file(path, O_RDONLY | O_NONBLOCK);
   const auto real = file.path();
@@ -66,9 +71,9 @@ Paths private_paths(const Settings& settings, const Environment& environment) {
   const auto usual_config = default_config_file(environment);
   const auto home_login = default_login({{"HOME", variable(environment, "HOME")}});
   Paths paths;
-  for (const auto& path :
-       {settings.state_dir, default_state_dir(environment), settings.config_file, usual_config,
-        usual_config.parent_path(), default_login(environment), home_login}) {
+  for (const auto& path : {settings.state_dir, settings.sqlite_dir, default_state_dir(environment),
+                           settings.config_file, usual_config, usual_config.parent_path(),
+                           default_login(environment), home_login}) {
     add_if_present(paths, path);
   }
   for (const auto& entry : settings.endpoints) add_if_present(paths, entry.second.login);

@@ -1,3 +1,4 @@
+#include <drover/io/strays.hpp>
 #include <drover/measure/process_tree.hpp>
 
 #include <fmt/core.h>
@@ -6,14 +7,11 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include <filesystem>
 #include <fstream>
 #include <utility>
 
 namespace drover::measure {
 namespace {
-
-namespace fs = std::filesystem;
 
 /// A sample walks page tables, and so competes with what is measured.
 constexpr std::chrono::milliseconds interval{100};
@@ -29,17 +27,6 @@ double pss_mib(int process) {
     if (word == "Pss:" && in >> kib) break;
   }
   return kib / 1024;
-}
-
-std::vector<int> children_of(int process) {
-  std::vector<int> children;
-  std::error_code gone;
-  for (fs::directory_iterator task(fmt::format("/proc/{}/task", process), gone);
-       !gone && task != fs::directory_iterator{}; task.increment(gone)) {
-    std::ifstream in(task->path() / "children");
-    for (int child = 0; in >> child;) children.push_back(child);
-  }
-  return children;
 }
 
 /// A child between `vfork` and `exec` shows its parent's memory as its own.
@@ -90,7 +77,7 @@ void MemorySampler::sample() {
   for (std::vector<int> parents{getpid()}; !parents.empty();) {
     const int parent = parents.back();
     parents.pop_back();
-    for (const int child : children_of(parent)) {
+    for (const int child : io::children_of(parent)) {
       if (child == ignored_ || shares_memory(parent, child)) continue;
       if (child != root_) tree += pss_mib(child);
       parents.push_back(child);

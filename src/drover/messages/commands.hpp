@@ -1,22 +1,28 @@
 #pragma once
 
 // What the engine can be asked. Each command is answered exactly once, with a `Result` of its
-// `Reply`. One that names a session which is not open fails with `not_found`.
+// `Reply`. One that needs an open session fails with `not_found` for any other.
 
 #include <drover/messages/event.hpp>
 #include <drover/messages/prompt.hpp>
+#include <drover/messages/session_info.hpp>
 #include <drover/messages/settings.hpp>
+#include <drover/messages/transcript.hpp>
 
 #include <memory>
 
 namespace drover {
 
+// -- Open sessions -------------------------------------------------------------------------------
+
 struct SessionOpened {
   SessionId session;
-  std::uint64_t last_seq = 0;  ///< Where the events of its earlier owners end.
+  std::uint64_t last_seq = 0;     ///< Where the events of its earlier owners end.
+  std::vector<TurnInfo> turns{};  ///< Those that it had before.
 };
 
-/// Creates a session or continues it; an empty id gets a new one. No process starts yet.
+/// Creates a session or continues it; an empty id gets a new one. Its unfinished turns go on;
+/// otherwise no process starts yet.
 /// Fails with `session_busy` while another owner has it, `invalid_input` or `unsupported`.
 struct OpenSession {
   using Reply = SessionOpened;
@@ -37,12 +43,52 @@ struct SubmitTurn {
   Prompt prompt;
 };
 
-/// Interrupts a running or queued turn; all of them if `turn` is empty. Each then ends with its
-/// own `turn.finished`.
+/// Queues a turn that compacts the conversation. Its `text` is the summary; it is empty where the
+/// provider compacts opaquely.
+struct CompactSession {
+  using Reply = TurnAccepted;
+  SessionId session;
+};
+
+/// Adds an input to the running turn, which must be `turn` unless that is empty. It is answered
+/// with the first receipt, and a repeat with the latest. Fails with `not_found` if no such turn
+/// runs, or `conflict` if the id is that of another input.
+struct SteerTurn {
+  using Reply = InputReceipt;
+  SessionId session;
+  std::string id;
+  Prompt prompt;
+  TurnId turn{};
+};
+
+/// Interrupts a running or queued turn. If `turn` is empty it interrupts all, and the session may
+/// be another process's or nobody's. Unless it names a turn that is not running, it also ends all
+/// that the session has started, and is answered once that is so, or with `cancel_unconfirmed`.
 struct CancelTurn {
   using Reply = Done;
   SessionId session;
   TurnId turn{};
+};
+
+/// Lays `settings` over the session's, from its next turn on. With `replace_tools`, its tools are
+/// only those given here. Fails as `OpenSession` does, and then changes nothing.
+struct UpdateSession {
+  using Reply = Done;
+  SessionId session;
+  SessionSettings settings;
+  bool replace_tools = false;
+};
+
+/// Opens the session's thread now, so that its next turn need not wait for that.
+struct WakeSession {
+  using Reply = Done;
+  SessionId session;
+};
+
+/// Interrupts its turns and gives up its process, as a cancel does. The next turn wakes it.
+struct StopSession {
+  using Reply = Done;
+  SessionId session;
 };
 
 /// Consecutive events, shared between readers.
@@ -72,6 +118,59 @@ struct AnswerTool {
 struct CloseSession {
   using Reply = Done;
   SessionId session;
+};
+
+// -- Any stored session --------------------------------------------------------------------------
+
+/// Sessions in the order of their ids.
+struct ListSessions {
+  using Reply = std::vector<SessionInfo>;
+  SessionId after{};
+  std::size_t limit = 1000;
+  bool own_unfinished = false;  ///< Only those with unfinished turns that this engine may take up.
+};
+
+struct DescribeSession {
+  using Reply = SessionInfo;
+  SessionId session;
+};
+
+/// The whole conversation, whatever Codex has compacted.
+struct ExportSession {
+  using Reply = Transcript;
+  SessionId session;
+};
+
+/// Creates a session with this conversation, and leaves it closed. An empty id gets a new one.
+/// Fails with `conflict` if it exists, `invalid_input` or `unsupported`.
+struct ImportSession {
+  using Reply = SessionId;
+  SessionId session;
+  Transcript messages;
+  SessionSettings settings{};
+};
+
+/// Creates the session `as`, with the settings of `session` and its conversation through `turn`,
+/// by default the last finished one. The fork shares nothing with it, and is left closed.
+struct ForkSession {
+  using Reply = SessionId;
+  SessionId session;
+  SessionId as{};
+  TurnId turn{};
+};
+
+/// Closes the session if it is open here, and removes its threads and all of its data. There need
+/// not be such a session. Fails with `session_busy` while another process has it.
+struct DestroySession {
+  using Reply = Done;
+  SessionId session;
+};
+
+/// Destroys the sessions that have not been used for `age`, and gives their number. Those that are
+/// open or have unfinished turns stay.
+struct PruneSessions {
+  using Reply = std::size_t;
+  Duration age;
 };
 
 }  // namespace drover

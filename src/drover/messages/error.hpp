@@ -33,6 +33,7 @@ enum class ErrorCode : std::uint8_t {
   stalled,
   delivery_unknown,
   history_lost,
+  cancel_unconfirmed,
   version_mismatch,
   install_failed,
   // The caller's side.
@@ -68,6 +69,7 @@ constexpr auto names_of(ErrorCode /*tag*/) {
       "stalled",
       "delivery_unknown",
       "history_lost",
+      "cancel_unconfirmed",
       "version_mismatch",
       "install_failed",
       "invalid_input",

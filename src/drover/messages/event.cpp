@@ -35,6 +35,8 @@ void fields(T& x, const Visit& visit) {
   } else if constexpr (std::same_as<U, ToolReceipt>) {
     visit("status", x.status);
     visit("truncated", x.truncated);
+  } else if constexpr (std::same_as<U, InputReceipt>) {
+    visit("status", x.status);
   } else if constexpr (std::same_as<U, ApprovalRequested>) {
     visit("kind", x.kind);
     visit("call", x.call);
@@ -50,6 +52,8 @@ void fields(T& x, const Visit& visit) {
   } else if constexpr (std::same_as<U, Notice>) {
     visit("kind", x.kind);
     visit("message", x.message);
+    visit("calls", x.calls);
+    visit("abandoned", x.abandoned);
   } else if constexpr (std::same_as<U, Native>) {
     visit("method", x.method);
     visit("params", x.params);
@@ -66,6 +70,8 @@ void write_fields(JsonWriter& out, const T& x) {
   fields(x, [&](std::string_view key, const auto& value) {
     if constexpr (requires { value.has_value(); }) {
       out.add(key, to_json(value));
+    } else if constexpr (requires { value.front().size(); }) {
+      if (!value.empty()) out.add(key, json_strings(value));
     } else {
       out.add(key, value);
     }
@@ -86,6 +92,8 @@ void read(const JsonView& in, T& x) {
     x = from_name<T>(in.text()).value_or(T{});
   } else if constexpr (requires { x.has_value(); }) {
     if (in.exists()) read(in, x.emplace());
+  } else if constexpr (std::same_as<T, std::vector<std::string>>) {
+    for (const auto& item : in.items()) x.push_back(item.text());
   } else if constexpr (std::same_as<T, Error>) {
     read(in["code"], x.code);
     read(in["message"], x.message);
@@ -103,15 +111,6 @@ void read_body(const JsonView& in, std::variant<Types...>& body) {
   }
 }
 
-std::string format_time(Event::Time time) {
-  const auto milliseconds = time.time_since_epoch().count();
-  const std::time_t seconds = milliseconds / 1000;
-  std::tm utc{};
-  gmtime_r(&seconds, &utc);
-  return fmt::format("{}-{:02}-{:02}T{:02}:{:02}:{:02}.{:03}Z", utc.tm_year + 1900, utc.tm_mon + 1,
-                     utc.tm_mday, utc.tm_hour, utc.tm_min, utc.tm_sec, milliseconds % 1000);
-}
-
 Event::Time parse_time(const std::string& text) {
   std::tm utc{};
   const char* fraction = strptime(text.c_str(), "%Y-%m-%dT%H:%M:%S.", &utc);
@@ -121,6 +120,22 @@ Event::Time parse_time(const std::string& text) {
 }
 
 }  // namespace
+
+std::string format_time(Event::Time time) {
+  const auto milliseconds = time.time_since_epoch().count();
+  const std::time_t seconds = milliseconds / 1000;
+  std::tm utc{};
+  gmtime_r(&seconds, &utc);
+  return fmt::format("{}-{:02}-{:02}T{:02}:{:02}:{:02}.{:03}Z", utc.tm_year + 1900, utc.tm_mon + 1,
+                     utc.tm_mday, utc.tm_hour, utc.tm_min, utc.tm_sec, milliseconds % 1000);
+}
+
+void stamp(Event& event, const SessionId& session, std::uint64_t seq) {
+  event.seq = seq;
+  event.session = session;
+  event.time = std::chrono::floor<std::chrono::milliseconds>(std::chrono::system_clock::now());
+  event.json = to_json(event).text;
+}
 
 void add_usage(std::optional<Usage>& total, const std::optional<Usage>& part) {
   if (!part) return;

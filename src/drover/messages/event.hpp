@@ -32,6 +32,11 @@ constexpr auto names_of(ReceiptStatus /*tag*/) {
   return std::to_array<std::string_view>({"applied", "mismatched", "withdrawn", "unknown"});
 }
 
+enum class InputStatus : std::uint8_t { accepted, applied, withdrawn, unknown };
+constexpr auto names_of(InputStatus /*tag*/) {
+  return std::to_array<std::string_view>({"accepted", "applied", "withdrawn", "unknown"});
+}
+
 enum class Change : std::uint8_t { create, modify, remove };
 constexpr auto names_of(Change /*tag*/) {
   return std::to_array<std::string_view>({"create", "modify", "delete"});
@@ -86,12 +91,25 @@ struct ToolResult {
   std::string output;
 };
 
+/// The `output` of a call that was cut off.
+inline constexpr std::string_view unknown_outcome =
+    "This call was cut off before it had a result. Its outcome is unknown: it may have had "
+    "effects, "
+    "so check before you repeat it.";
+
 /// What became of a host tool's result.
 struct ToolReceipt {
   static constexpr std::string_view type = "tool.receipt";
   std::string id;
   ReceiptStatus status = ReceiptStatus::unknown;
   bool truncated = false;  ///< The model saw only a part.
+};
+
+/// What became of an input that steers a running turn. Only `accepted` is followed by another.
+struct InputReceipt {
+  static constexpr std::string_view type = "input.receipt";
+  std::string id;
+  InputStatus status = InputStatus::unknown;
 };
 
 struct ApprovalRequested {
@@ -125,6 +143,9 @@ struct Notice {
   static constexpr std::string_view type = "notice";
   std::string kind;
   std::string message;
+  std::vector<std::string> calls{};  ///< Tool calls whose outcome is unknown.
+  std::vector<std::string>
+      abandoned{};  ///< Texts that broke off, and that the model has forgotten.
 };
 
 /// A Codex notification with no mapping, unchanged.
@@ -148,8 +169,8 @@ inline TurnFinished failed_turn(Error error) { return {.error = std::move(error)
 struct Event {
   using Body =
       std::variant<TurnQueued, TurnStarted, TextDelta, ReasoningDelta, ToolCall, ToolOutput,
-                   ToolResult, ToolReceipt, ApprovalRequested, ApprovalResolved, FileChanged,
-                   StepFinished, Notice, Native, TurnFinished>;
+                   ToolResult, ToolReceipt, InputReceipt, ApprovalRequested, ApprovalResolved,
+                   FileChanged, StepFinished, Notice, Native, TurnFinished>;
   using Time = std::chrono::sys_time<std::chrono::milliseconds>;
 
   Body body;
@@ -174,6 +195,12 @@ struct Event {
 RawJson to_json(const Event& event);
 RawJson to_json(const std::optional<Usage>& usage);
 RawJson to_json(const std::optional<Error>& error);
+
+/// In RFC 3339, UTC.
+std::string format_time(Event::Time time);
+
+/// Gives an event its place in a session, its time and its `json`.
+void stamp(Event& event, const SessionId& session, std::uint64_t seq);
 
 /// Reads what `to_json` wrote.
 Event parse_event(std::string json);

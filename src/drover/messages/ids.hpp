@@ -19,4 +19,10 @@ using SessionId = Id<struct SessionKind>;
 /// Unique within its session.
 using TurnId = Id<struct TurnKind>;
 
+/// Throws `invalid_input` unless `id` is fit to be one. `whose` is such as "a session".
+void check_id(std::string_view id, std::string_view whose);
+
+/// `id` once it is checked, or a new one if it is empty.
+SessionId given_or_new(SessionId id);
+
 }  // namespace drover

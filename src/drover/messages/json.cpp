@@ -50,6 +50,13 @@ RawJson json_string(std::string_view text) {
   return result;
 }
 
+RawJson json_strings(const std::vector<std::string>& texts) {
+  std::vector<RawJson> items;
+  items.reserve(texts.size());
+  for (const auto& text : texts) items.push_back(json_string(text));
+  return json_array(items);
+}
+
 RawJson json_array(const std::vector<RawJson>& items) {
   std::string text = "[";
   for (const auto& item : items) {

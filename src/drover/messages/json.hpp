@@ -34,6 +34,7 @@ std::string to_utf8(std::string_view text);
 RawJson json_string(std::string_view text);
 
 RawJson json_array(const std::vector<RawJson>& items);
+RawJson json_strings(const std::vector<std::string>& texts);
 
 /// Writes a JSON object, members in the order given.
 class JsonWriter {

@@ -6,31 +6,99 @@
 // Room for a repeated group to match a megabyte, in blocks of 4 KiB that are taken as needed.
 #define BOOST_REGEX_MAX_BLOCKS 65536
 
+#include <boost/locale/encoding_utf.hpp>
 #include <boost/regex.hpp>
 #include <valijson/adapters/boost_json_adapter.hpp>
 #include <valijson/schema.hpp>
 #include <valijson/schema_parser.hpp>
 #include <valijson/validator.hpp>
 
+#include <cmath>
 #include <set>
 
 using Adapter = valijson::adapters::BoostJsonAdapter;
 
-// Valijson 1.0 matches `pattern` with std::regex, which recurses once per character: a long answer
+using Visitor = valijson::ValidationVisitor<Adapter>;
+
+namespace {
+
+std::wstring code_points(const std::string& text) {
+  return boost::locale::conv::utf_to_utf<wchar_t>(text);
+}
+
+/// As far as a decimal fraction can tell: 19.99 is a multiple of 0.01.
+bool is_multiple(const Adapter& value, double divisor) {
+  if (!value.isNumber()) return true;
+  const double times = value.getNumber() / divisor;
+  return std::abs(times - std::round(times)) <=
+         4 * std::numeric_limits<double>::epsilon() * std::abs(times);
+}
+
+}  // namespace
+
+// Valijson 1.0 matches `pattern` with std::regex, which recurses once per byte: a long answer
 // would overflow the stack. Boost's matcher does not, and gives up on runaway backtracking.
 template <>
-bool valijson::ValidationVisitor<Adapter>::visit(const PatternConstraint& constraint) {
+bool Visitor::visit(const PatternConstraint& constraint) {
   if (!m_target.isString()) return true;
   const std::string pattern(constraint.getPattern<std::string::allocator_type>());
-  if (boost::regex_search(m_target.asString(), boost::regex(pattern), boost::match_single_line)) {
+  if (boost::regex_search(code_points(m_target.asString()), boost::wregex(code_points(pattern)),
+                          boost::match_single_line)) {
     return true;
   }
   if (m_results != nullptr) m_results->pushError(m_context, "It does not match " + pattern);
   return false;
 }
 
+template <>
+bool Visitor::visit(const MultipleOfDoubleConstraint& constraint) {
+  if (is_multiple(m_target, constraint.getDivisor())) return true;
+  if (m_results != nullptr)
+    m_results->pushError(m_context,
+                         fmt::format("It is no multiple of {}", constraint.getDivisor()));
+  return false;
+}
+
+template <>
+bool Visitor::visit(const MultipleOfIntConstraint& constraint) {
+  MultipleOfDoubleConstraint inexact;
+  inexact.setDivisor(static_cast<double>(constraint.getDivisor()));
+  const bool exact = m_target.isInteger() && constraint.getDivisor() > 0;
+  if (!exact) return visit(inexact);
+  if (m_target.getInteger() % constraint.getDivisor() == 0) return true;
+  if (m_results != nullptr)
+    m_results->pushError(m_context,
+                         fmt::format("It is no multiple of {}", constraint.getDivisor()));
+  return false;
+}
+
+// To JSON Schema, 1.0 and 1e20 are integers.
+template <>
+bool Visitor::visit(const TypeConstraint& constraint) {
+  bool valid = false;
+  constraint.applyToNamedTypes(ValidateNamedTypes(m_target, false, true, m_strictTypes, &valid));
+  constraint.applyToNamedTypes([&](TypeConstraint::JsonType type) {
+    valid |= type == TypeConstraint::kInteger && m_target.isDouble() &&
+             std::trunc(m_target.getDouble()) == m_target.getDouble();
+    return true;
+  });
+  if (!valid && m_results != nullptr) m_results->pushError(m_context, "It has the wrong type");
+  return valid;
+}
+
 namespace drover {
 namespace {
+
+/// Valijson reads no integer past 2^63.
+void widen_numbers(json::value& value) {
+  if (value.is_uint64()) {
+    value = static_cast<double>(value.get_uint64());
+  } else if (auto* list = value.if_array()) {
+    for (auto& item : *list) widen_numbers(item);
+  } else if (auto* object = value.if_object()) {
+    for (auto& member : *object) widen_numbers(member.value());
+  }
+}
 
 /// Refuses what would make validation recurse without ever stepping into the value.
 void check_no_loop(const json::value& root, const json::value& node,
@@ -62,12 +130,22 @@ void check_parts(const json::value& root, const json::value& node,
   } else if (const auto* object = node.if_object()) {
     std::set<const json::value*> open;
     check_no_loop(root, node, open, cleared);
-    for (const auto& member : *object) check_parts(root, member.value(), cleared);
+    for (const auto& [key, part] : *object) {
+      if (key == "pattern" && part.is_string())
+        static_cast<void>(boost::wregex(code_points(std::string(part.as_string()))));
+      const bool is_data = key == "const" || key == "enum" || key == "default" || key == "examples";
+      if (key == "properties" && part.is_object()) {
+        for (const auto& property : part.as_object()) check_parts(root, property.value(), cleared);
+      } else if (!is_data) {
+        check_parts(root, part, cleared);
+      }
+    }
   }
 }
 
 void compile(const RawJson& text, std::string_view what, valijson::Schema& schema) {
-  const auto tree = parse_json(text.text, what);
+  auto tree = parse_json(text.text, what);
+  widen_numbers(tree);
   try {
     if (!tree.is_object()) throw std::runtime_error("it is not an object");
     std::set<const json::value*> cleared;
@@ -91,7 +169,8 @@ RawJson matching_schema(const RawJson& schema, std::string_view text, std::strin
   valijson::Schema compiled;
   compile(schema, "the schema", compiled);
   try {
-    const auto value = parse_json(text, what);
+    auto value = parse_json(text, what);
+    widen_numbers(value);
     valijson::ValidationResults results;
     if (valijson::Validator().validate(compiled, Adapter(value), &results)) {
       return compact_json(text, what);

@@ -31,4 +31,31 @@ bool Secrets::redact(std::string& text) const {
   return found;
 }
 
+std::size_t Secrets::begun_in(std::string_view text) const {
+  std::size_t longest = 0;
+  for (const auto& secret : spellings_) {
+    auto at = text.size() - std::min(text.size(), secret.size() - 1);
+    while ((at = text.find(secret.front(), at)) != std::string_view::npos &&
+           !secret.starts_with(text.substr(at)))
+      ++at;
+    if (at != std::string_view::npos) longest = std::max(longest, text.size() - at);
+  }
+  return longest;
+}
+
+std::string PieceRedactor::feed(const Secrets& secrets, std::string_view piece) {
+  constexpr std::size_t telling_length = 6;
+  const auto shown = begun_.substr(0, shown_);
+  auto text = begun_.append(piece);
+  secrets.redact(text);
+  // A secret that began in what was shown has taken that part with it.
+  const auto from =
+      static_cast<std::size_t>(std::ranges::mismatch(shown, text).in1 - shown.begin());
+  begun_ = text.substr(text.size() - secrets.begun_in(text));
+  const auto start = text.size() - begun_.size();
+  const auto to = begun_.size() < telling_length ? text.size() : std::max(from, start);
+  shown_ = to - start;
+  return text.substr(from, to - from);
+}
+
 }  // namespace drover

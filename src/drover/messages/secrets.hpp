@@ -16,8 +16,26 @@ class Secrets {
   /// Replaces each secret in plain text or in JSON. Tells whether there was one.
   bool redact(std::string& text) const;
 
+  /// The length of the longest end of `text` that a secret begins with.
+  std::size_t begun_in(std::string_view text) const;
+
  private:
   std::vector<std::string> spellings_;
+};
+
+/// Redacts one text that comes in pieces. It holds back only what is very likely a secret's
+/// beginning, so up to five characters of one get through.
+class PieceRedactor {
+ public:
+  /// Gives what may be shown now.
+  std::string feed(const Secrets& secrets, std::string_view piece);
+
+  std::string flush() { return std::exchange(begun_, {}).substr(std::exchange(shown_, 0)); }
+  bool is_idle() const { return begun_.empty(); }
+
+ private:
+  std::string begun_;
+  std::size_t shown_ = 0;  ///< Of `begun_`.
 };
 
 }  // namespace drover

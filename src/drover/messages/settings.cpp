@@ -24,6 +24,8 @@ void stored_fields(const Visit& visit, Sessions&... x) {
   visit("writable_roots", x.writable_roots...);
   visit("group", x.group...);
   visit("history", x.history...);
+  visit("resume", x.resume...);
+  visit("recovery", x.recovery...);
 }
 
 void refuse_output_cap(std::string_view key) {
@@ -158,6 +160,8 @@ class Value {
       field("sessions_per_host", x.sessions_per_host);
       field("threads_per_host", x.threads_per_host);
       field("queued_turns", x.queued_turns);
+      field("recoveries", x.recoveries);
+      field("host_memory_mib", x.host_memory_mib);
     });
   }
 
@@ -168,13 +172,17 @@ class Value {
       field("stall", x.stall);
       field("interrupt", x.interrupt);
       field("tool", x.tool);
+      field("idle", x.idle);
+      field("host_age", x.host_age);
     });
   }
 
   void read(Settings& x) const {
     read_table([&](const auto& field) {
       field("state_dir", x.state_dir);
+      field("sqlite_dir", x.sqlite_dir);
       field("data_dir", x.data_dir);
+      field("retention_days", x.retention_days);
       field("endpoints", x.endpoints);
       field("pass_env", x.pass_env);
       field("trusted_projects", x.trusted_projects);
@@ -289,6 +297,9 @@ SessionSettings layered(SessionSettings base, const SessionSettings& top) {
   merge(config, read_config(top.config));
   base.config = serialize_json(config);
   for (const auto& [name, value] : top.env) base.env[name] = value;
+  std::erase_if(base.tools, [&](const Tool& tool) {
+    return std::ranges::count(top.tools, tool.name, &Tool::name) > 0;
+  });
   base.tools.insert(base.tools.end(), top.tools.begin(), top.tools.end());
   return base;
 }

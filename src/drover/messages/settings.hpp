@@ -25,6 +25,18 @@ constexpr auto names_of(History /*tag*/) {
   return std::to_array<std::string_view>({"native", "journal"});
 }
 
+/// What happens when Codex no longer has a session's thread.
+enum class Resume : std::uint8_t { rebuild, strict };
+constexpr auto names_of(Resume /*tag*/) {
+  return std::to_array<std::string_view>({"rebuild", "strict"});
+}
+
+/// What happens to a turn when Codex or Drover dies during it.
+enum class Recovery : std::uint8_t { go_on, fail };
+constexpr auto names_of(Recovery /*tag*/) {
+  return std::to_array<std::string_view>({"continue", "fail"});
+}
+
 struct ToolAnswer {
   bool ok = true;
   std::string output;
@@ -55,6 +67,8 @@ struct SessionSettings {
   /// Sessions that name the same group may share a Codex process, and must trust each other.
   std::optional<std::string> group{};
   std::optional<History> history{};
+  std::optional<Resume> resume{};
+  std::optional<Recovery> recovery{};
 
   // These may hold secrets or code, so the journal does not keep them.
   RawJson config{"{}"};  ///< More Codex settings, nested or by dotted key.
@@ -86,6 +100,8 @@ struct Limits {
   std::size_t sessions_per_host = 512;  ///< At once, in one shared process.
   std::size_t threads_per_host = 2048;  ///< In the life of one shared process.
   std::size_t queued_turns = 1024;      ///< In one session.
+  std::size_t recoveries = 5;           ///< Of one turn.
+  std::size_t host_memory_mib = 4096;   ///< Past it, a process is replaced between turns.
 };
 
 struct Timeouts {
@@ -94,11 +110,15 @@ struct Timeouts {
   Duration stall = std::chrono::minutes(10);        ///< For any progress while no tool runs.
   Duration interrupt = std::chrono::seconds(10);    ///< For Codex to confirm a cancel.
   Duration tool = std::chrono::hours(1);            ///< For a host tool's answer.
+  Duration idle = std::chrono::minutes(10);   ///< For a session to keep its process with no turn.
+  Duration host_age = std::chrono::hours(6);  ///< Past it, a process is replaced between turns.
 };
 
 /// What only the operator chooses. Empty paths take the user's XDG folders.
 struct Settings {
   std::filesystem::path state_dir{};
+  /// For Codex's databases, on a local disk, when `state_dir` is a mount that cannot hold them.
+  std::filesystem::path sqlite_dir{};
   std::filesystem::path data_dir{};     ///< Where Codex is installed.
   std::filesystem::path config_file{};  ///< Where these came from; hidden from commands.
   std::map<std::string, Endpoint, std::less<>> endpoints{};
@@ -108,11 +128,16 @@ struct Settings {
   Limits limits{};
   Timeouts timeouts{};
   SessionSettings session{};
+  /// Sessions that have not been used for so many days are destroyed.
+  std::optional<std::size_t> retention_days{};
+  /// Only an engine with the same owner takes up the turns that this one leaves unfinished. By
+  /// default it is the program's name. With an empty one, such turns fail.
+  std::optional<std::string> owner{};
   /// When set, every endpoint is this scripted model, which gets no key.
   std::string offline_url{};
 };
 
-/// `top`, with what it leaves unset taken from `base`.
+/// `top`, with what it leaves unset taken from `base`. A tool replaces one of the same name.
 SessionSettings layered(SessionSettings base, const SessionSettings& top);
 
 }  // namespace drover

@@ -34,7 +34,9 @@ class AppServer {
       if (thread_.empty()) thread_ = random_name();
       reply(JsonWriter().add("thread", JsonWriter().add("id", thread_).done()));
     } else if (method == "turn/start") {
-      run_turn(params["input"].items().back()["text"].text());
+      // A turn that goes on after a crash has no input.
+      const auto input = params["input"].items();
+      run_turn(input.empty() ? "" : input.back()["text"].text());
     } else {
       if (method == "thread/unsubscribe") turns_.erase(thread_);
       send(JsonWriter().add("id", id_).splice("result", "{}"));

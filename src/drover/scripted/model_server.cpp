@@ -78,13 +78,13 @@ class ModelServer::State {
       co_await http::async_read(*stream, buffer, parser, use_awaitable);
       const auto reply = answer(parser.release());
       if (reply.ending == HttpReply::Ending::never) continue;
-      const bool cut = reply.ending == HttpReply::Ending::cut;
-      const auto bytes =
-          fmt::format("HTTP/1.1 {} Scripted\r\nContent-Type: {}\r\nContent-Length: {}\r\n\r\n{}",
-                      reply.status, reply.status == 200 ? "text/event-stream" : "application/json",
-                      reply.body.size() + (cut ? 1 : 0), reply.body);
+
+      const auto bytes = fmt::format(
+          "HTTP/1.1 {} Scripted\r\nContent-Type: {}\r\nContent-Length: {}\r\n\r\n{}", reply.status,
+          reply.status == 200 ? "text/event-stream" : "application/json",
+          reply.body.size() + (reply.ending == HttpReply::Ending::whole ? 0 : 1), reply.body);
       co_await asio::async_write(*stream, asio::buffer(bytes), use_awaitable);
-      if (cut) co_return;
+      if (reply.ending == HttpReply::Ending::cut) co_return;
     }
   }
 

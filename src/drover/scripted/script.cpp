@@ -7,22 +7,30 @@ namespace drover::scripted {
 namespace {
 
 constexpr std::string_view script_prefix = "script:";
+constexpr std::string_view compaction_prefix = "You are performing a CONTEXT CHECKPOINT COMPACTION";
 constexpr std::size_t max_example_depth = 16;
 
 /// What a request's history says.
 struct Conversation {
   explicit Conversation(const JsonView& request) {
+    bool after_output = false;
     for (const auto& item : request["input"].items()) {
       const auto role = item["role"].text();
       const auto type = item["type"].text();
       if (role == "assistant") ++answers;
+      wants_opaque_summary = type == "compaction_trigger";
+      const bool is_output = type.ends_with("_call_output");
+      if (!std::exchange(after_output, is_output) && is_output) ++tool_steps;
       // A subagent's prompt is a message from its parent; a parent's from a subagent is none.
       if (role == "user" || (type == "agent_message" && item["recipient"].text() != "/root")) {
         const auto parts = item["content"].items();
-        if (parts.empty()) continue;
+        // Codex states its context anew when a thread is resumed.
+        if (parts.empty() || parts.back()["text"].text().starts_with("<environment_context>"))
+          continue;
         prompt = parts.back()["text"].text() + parts.back()["encrypted_content"].text();
         tool_output.reset();
-      } else if (type.ends_with("_call_output")) {
+        tool_steps = 0;
+      } else if (is_output) {
         tool_output = item["output"].text();
         for (const auto& part : item["output"].items()) *tool_output += part["text"].text();
       }
@@ -32,6 +40,8 @@ struct Conversation {
   std::size_t answers = 0;
   std::string prompt;
   std::optional<std::string> tool_output;
+  std::size_t tool_steps = 0;  ///< Since the prompt.
+  bool wants_opaque_summary = false;
 };
 
 /// The least value that a plain schema allows.
@@ -78,7 +88,11 @@ class Response {
   void reasoning(const std::string& text) {
     const auto id = next_id("rs");
     const auto item = [&](const std::vector<RawJson>& summary) {
-      return typed("reasoning").add("id", id).add("summary", json_array(summary)).done();
+      return typed("reasoning")
+          .add("id", id)
+          .add("summary", json_array(summary))
+          .add("encrypted_content", "private")
+          .done();
     };
     send(typed("response.output_item.added").add("item", item({})));
     send(typed("response.reasoning_summary_text.delta").add("summary_index", 0).add("delta", text));
@@ -111,9 +125,13 @@ class Response {
     return {.body = std::move(body_)};
   }
 
+  void opaque_summary() {
+    finish(typed("compaction").add("encrypted_content", next_id("opaque")).done());
+  }
+
   /// Breaks off before the last message is complete.
-  HttpReply cut() {
-    return {.body = body_.substr(0, last_item_), .ending = HttpReply::Ending::cut};
+  HttpReply cut(HttpReply::Ending ending) {
+    return {.body = body_.substr(0, last_item_), .ending = ending};
   }
 
  private:
@@ -135,12 +153,12 @@ class Response {
   std::string body_;
 };
 
-HttpReply perform(const JsonView& step, Response response) {
+HttpReply perform(const JsonView& step, Response response, bool hangs) {
   if (const auto status = step["status"].integer()) {
     const auto body = step["body"];
     return {static_cast<int>(*status), body.is_string() ? body.text() : std::string(body.raw())};
   }
-  if (step["hang"].is_true()) return {.ending = HttpReply::Ending::never};
+  if (hangs && !step["say"].exists()) return {.ending = HttpReply::Ending::never};
   if (step["think"].exists()) response.reasoning(step["think"].text());
   if (step["comment"].exists()) response.message({step["comment"].text()}, "commentary");
   if (step["say"].exists()) {
@@ -152,7 +170,9 @@ HttpReply perform(const JsonView& step, Response response) {
   if (step["patch"].exists()) response.patch(step["patch"].text());
   if (step["call"].exists())
     response.call(step["call"].text(), step["arguments"].copy(), step["namespace"]);
-  return step["cut"].is_true() ? response.cut() : response.complete(step["usage"].raw() != "false");
+  if (hangs) return response.cut(HttpReply::Ending::stalled);
+  return step["cut"].is_true() ? response.cut(HttpReply::Ending::cut)
+                               : response.complete(step["usage"].raw() != "false");
 }
 
 }  // namespace
@@ -173,13 +193,21 @@ HttpReply Model::answer(std::string_view request_body) {
   const JsonView request(request_body);
   const Conversation conversation(request);
   Response response(++responses_);
-  if (const auto steps = steps_of(conversation.prompt); !steps.empty()) {
+  if (conversation.wants_opaque_summary) {
+    response.opaque_summary();
+  } else if (conversation.prompt.starts_with(compaction_prefix)) {
+    response.message({fmt::format("Scripted summary of {} answers.", conversation.answers)});
+  } else if (const auto steps = steps_of(conversation.prompt); !steps.empty()) {
+    // A turn that goes on after a crash has a new id, and begins behind the steps in its history.
     const auto metadata = request["client_metadata"];
-    const auto index = next_step_[metadata["thread_id"].text() + metadata["turn_id"].text()]++;
-    if (index < steps.size()) return perform(steps[index], std::move(response));
+    const auto turn = metadata["thread_id"].text() + metadata["turn_id"].text();
+    const auto index = next_step_.try_emplace(turn, conversation.tool_steps).first->second++;
     // A failure at the end of a script meets every retry.
-    if (!conversation.tool_output || steps.back()["status"].exists()) {
-      return perform(steps.back(), std::move(response));
+    if (index < steps.size() || !conversation.tool_output || steps.back()["status"].exists()) {
+      const auto& step = steps[std::min(index, steps.size() - 1)];
+      const bool hangs = step["hang"].is_true() ||
+                         (step["hang"].text() == "once" && hung_.emplace(step.raw()).second);
+      return perform(step, std::move(response), hangs);
     }
     response.message({*conversation.tool_output});
   } else if (const auto schema = request["text"]["format"]["schema"]; schema.exists()) {

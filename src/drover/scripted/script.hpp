@@ -4,6 +4,7 @@
 
 #include <chrono>
 #include <map>
+#include <set>
 
 namespace drover::scripted {
 
@@ -16,7 +17,7 @@ std::vector<std::string> answer_pieces(std::size_t number, std::string_view prom
 std::vector<JsonView> steps_of(std::string_view prompt);
 
 struct HttpReply {
-  enum class Ending : std::uint8_t { whole, cut, never };
+  enum class Ending : std::uint8_t { whole, cut, stalled, never };
 
   int status = 200;
   std::string body{};
@@ -34,6 +35,7 @@ class Model {
   std::size_t deltas_;
   std::size_t responses_ = 0;
   std::map<std::string, std::size_t> next_step_;  ///< By turn, for scripted prompts.
+  std::set<std::string> hung_;                    ///< The steps that hang once, and have.
 };
 
 }  // namespace drover::scripted

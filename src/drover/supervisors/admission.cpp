@@ -7,8 +7,6 @@
 namespace drover {
 namespace {
 
-constexpr std::size_t max_id_length = 128;
-
 /// The names of the settings whose values are not stored, so that their absence can be noticed.
 json::array unstored_names(const SessionSettings& settings) {
   json::array names;
@@ -31,48 +29,49 @@ std::optional<Notice> missing_warning(const json::array& before, const json::arr
                                        fmt::join(missing, ", "))};
 }
 
+SharedChoices choose(const Services& services, SessionSettings settings) {
+  // As a `Failure`, whatever it was: any other error would fail the whole commit.
+  return attempt([&] {
+           launch::check_codex(services.settings);
+           return std::make_shared<const codex::Choices>(
+               launch::choose(services.settings, services.environment, std::move(settings)));
+         })
+      .value();
+}
+
 }  // namespace
 
-void check_session_id(const SessionId& id) {
-  const auto allowed = [](unsigned char c) {
-    return std::isalnum(c) != 0 || c == '-' || c == '_' || c == '.' || c == ':';
-  };
-  if (id.value.size() > max_id_length || !std::ranges::all_of(id.value, allowed)) {
-    throw Failure(
-        ErrorCode::invalid_input,
-        fmt::format("a session's id may have up to {} letters, digits and . _ : -", max_id_length));
-  }
+RawJson settings_record(const SessionSettings& settings, const Secrets& secrets) {
+  auto record = serialize_json(
+      {{"settings", storable_settings(settings)}, {"unstored", unstored_names(settings)}});
+  secrets.redact(record.text);
+  return record;
 }
 
 Admitted admit(io::Store& store, const Services& services, const OpenSession& request) {
   auto settings = services.settings.session;
-  std::optional<SessionSettings> earlier;
   json::array earlier_names;
-  if (const auto stored = store.settings(request.session)) {
-    auto record = parse_json(stored->text, "the session's record").as_object();
-    earlier = read_session_settings(record["settings"].as_object(), "/");
+  if (const auto key = store.find(request.session)) {
+    auto record = parse_json(store.settings(*key).text, "the session's record").as_object();
+    const auto earlier = read_session_settings(record["settings"].as_object(), "/");
     earlier_names = record["unstored"].as_array();
-    settings = layered(std::move(settings), *earlier);
-    settings.group = earlier->group;
+    settings = layered(std::move(settings), earlier);
+    // A session that has had a process to itself does not join the operator's default group.
+    if (earlier.history) settings.group = earlier.group;
   }
-  settings = layered(std::move(settings), request.settings);
-  if (earlier && (settings.group != earlier->group || settings.history != earlier->history)) {
-    throw Failure(ErrorCode::invalid_input,
-                  fmt::format("session `{}` cannot change its `group` or `history`: they say where "
-                              "its conversation is kept",
-                              request.session.value));
-  }
+  auto choices = choose(services, layered(std::move(settings), request.settings));
+  auto claim = store.claim(request.session, settings_record(choices->given, services.secrets),
+                           services.claimant);
+  auto warning = missing_warning(earlier_names, unstored_names(choices->given));
+  return {std::move(choices), std::move(claim), std::move(warning)};
+}
 
-  auto choices = attempt([&] {
-    launch::check_codex(services.settings);
-    return launch::choose(services.settings, services.environment, std::move(settings));
-  });
-  const auto& given = choices.value().given;
-  const auto names = unstored_names(given);
-  auto record = serialize_json({{"settings", storable_settings(given)}, {"unstored", names}});
-  services.secrets.redact(record.text);
-  auto claim = store.claim(request.session, record);
-  return {std::move(choices.value()), std::move(claim), missing_warning(earlier_names, names)};
+SharedChoices readmit(io::Store& store, const SessionContext& session, SessionSettings current,
+                      const UpdateSession& request) {
+  if (request.replace_tools) current.tools.clear();
+  auto choices = choose(session.services, layered(std::move(current), request.settings));
+  store.set_settings(session.key, settings_record(choices->given, session.services.secrets));
+  return choices;
 }
 
 }  // namespace drover

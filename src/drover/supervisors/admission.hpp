@@ -6,13 +6,18 @@
 namespace drover {
 
 struct Admitted {
-  codex::Choices choices;
+  SharedChoices choices;
   io::ClaimedSession claim;
   std::optional<Notice> warning;
 };
 
-/// Throws `invalid_input` unless `id` can name a session.
-void check_session_id(const SessionId& id);
+/// A session's settings as the journal keeps them.
+RawJson settings_record(const SessionSettings& settings, const Secrets& secrets);
+
+/// Lays the request's settings over `current`, checks them and stores them. Throws `Failure` before
+/// it has written anything.
+SharedChoices readmit(io::Store& store, const SessionContext& session, SessionSettings current,
+                      const UpdateSession& request);
 
 /// Lays the request's settings over the session's stored ones and the operator's, checks them, and
 /// takes ownership. Throws `Failure` before it has written anything.

@@ -26,10 +26,15 @@ class Pool {
         [this](const PlaceLease& place) -> Result<caf::actor> {
           if (stopping_) return Error{ErrorCode::closed, "the engine is shutting down"};
           auto host = place_on_host(place.spec);
-          tell(host, Attach{place.lease, place.holder});
+          tell(host, Attach{place.lease, place.holder, place.session});
           return host;
         },
         [this](const LeaseEnded& ended) { on_lease_ended(ended); },
+        [this](const RetireHost& request) {
+          if (!hosts_.contains(request.host)) return;
+          retire(request.host);
+          if (hosts_.at(request.host).leases == 0) ask_to_stop(request.host);
+        },
     };
   }
 
@@ -78,7 +83,7 @@ class Pool {
     const auto found = hosts_.find(ended.host);
     if (found == hosts_.end()) return;
     auto& host = found->second;
-    if (!ended.healthy) retire(ended.host);
+
     if (--host.leases > 0) return;
     const auto dismiss = [this, actor = ended.host] {
       retire(actor);

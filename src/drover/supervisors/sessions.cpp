@@ -1,5 +1,5 @@
 #include <drover/actors/protocol.hpp>
-#include <drover/messages/text.hpp>
+
 #include <drover/supervisors/admission.hpp>
 #include <drover/supervisors/tree.hpp>
 
@@ -27,7 +27,23 @@ class Sessions {
     return {
         [this](OpenSession& request) { on_open(std::move(request)); },
         [this](SubmitTurn& command) { forward(std::move(command), &SessionContext::turn); },
-        [this](CancelTurn& command) { forward(std::move(command), &SessionContext::turn); },
+        [this](CompactSession& command) { forward(std::move(command), &SessionContext::turn); },
+        [this](SteerTurn& command) { forward(std::move(command), &SessionContext::turn); },
+        [this](WakeSession& command) { forward(std::move(command), &SessionContext::turn); },
+        [this](StopSession& command) { forward(std::move(command), &SessionContext::turn); },
+        [this](CancelTurn& command) {
+          if (command.turn.empty() && find(command.session) == nullptr)
+            return to_records(std::move(command));
+          forward(std::move(command), &SessionContext::turn);
+        },
+        [this](UpdateSession& command) { on_update(std::move(command)); },
+        [this](ListSessions& command) { to_records(std::move(command)); },
+        [this](DescribeSession& command) { to_records(std::move(command)); },
+        [this](ExportSession& command) { to_records(std::move(command)); },
+        [this](ImportSession& command) { to_records(std::move(command)); },
+        [this](ForkSession& command) { to_records(std::move(command)); },
+        [this](DestroySession& command) { to_records(std::move(command)); },
+        [this](PruneSessions& command) { to_records(command); },
         [this](AnswerTool& command) { forward(std::move(command), &SessionContext::receipts); },
         [this](ReadEvents& command) {
           if (command.wait) return forward(std::move(command), &SessionContext::stream);
@@ -57,16 +73,16 @@ class Sessions {
     SessionHandle context;
     caf::actor supervisor;
     std::vector<Promise<Done>> closers;
+    /// With every update so far. For the journal's thread alone, which takes them in order.
+    std::shared_ptr<SharedChoices> latest;
   };
 
   void on_open(OpenSession request) {
     auto promise = self_.promise<OpenSession>();
     if (stopping_) return;
-    if (request.session.empty()) request.session.value = "s-" + random_name();
-    const auto id = request.session;
-    if (const auto valid = attempt([&] { return check_session_id(id), Done{}; }); !valid.ok()) {
-      return promise.deliver(valid.error());
-    }
+    auto named = attempt([&] { return given_or_new(request.session); });
+    if (!named.ok()) return promise.deliver(named.error());
+    const auto id = request.session = named.value();
     if (!open_.try_emplace(id).second) {
       return promise.deliver(
           Error{ErrorCode::session_busy, fmt::format("session `{}` is open already", id.value)});
@@ -84,15 +100,41 @@ class Sessions {
 
   SessionOpened start(const SessionId& id, Admitted admitted) {
     if (stopping_) throw Failure(ErrorCode::closed, "the engine is shutting down");
-    const auto last_seq = admitted.claim.last_seq;
+    SessionOpened opened{id, admitted.claim.last_seq, admitted.claim.turns};
     auto& session = open_.at(id);
-    session.context = std::make_shared<const SessionContext>(
-        SessionContext{services_, id, std::move(admitted.choices), admitted.claim.key});
+    session.context =
+        std::make_shared<const SessionContext>(SessionContext{services_, id, admitted.claim.key});
+    session.context->choices.set(admitted.choices);
+    session.latest = std::make_shared<SharedChoices>(admitted.choices);
     session.supervisor =
         spawn_session(self_.system(), session.context, std::move(admitted.claim), extensions_);
     self_.watch(session.supervisor, [this, id](const auto&) { forget(id); });
-    if (admitted.warning) tell(session.context->stream, Publish{{Event{*admitted.warning}}});
-    return {id, last_seq};
+    if (admitted.warning) publish(*session.context, {}, *admitted.warning);
+    // Not before, or the session that the program came for could be pruned under it.
+    if (!std::exchange(has_opened_, true)) tell(services_.records, BeginRetention{});
+    return opened;
+  }
+
+  void on_update(UpdateSession request) {
+    auto promise = self_.promise<UpdateSession>();
+    const auto* session = find(request.session);
+    if (session == nullptr) return promise.deliver(not_open(request.session));
+    services_.journal.submit(
+        [context = session->context, latest = session->latest,
+         request = std::move(request)](io::Store& store) {
+          return *latest = readmit(store, *context, (*latest)->given, request);
+        },
+        self_.callback([context = session->context,
+                        promise = std::move(promise)](Result<SharedChoices> choices) mutable {
+          if (!choices.ok()) return promise.deliver(choices.error());
+          tell(context->turn, Reconfigure{choices.value()});
+          promise.deliver(Done{});
+        }));
+  }
+
+  template <class Command>
+  void to_records(Command command) {
+    self_.delegate(services_.records.get(), std::move(command));
   }
 
   void forget(const SessionId& id) {
@@ -125,6 +167,7 @@ class Sessions {
   const Services& services_;
   Extensions extensions_;
   std::map<SessionId, Session> open_;
+  bool has_opened_ = false;
   bool stopping_ = false;
 };
 

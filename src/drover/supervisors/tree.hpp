@@ -3,6 +3,7 @@
 //     engine
 //     |- pool        places leases on hosts
 //     |  `- host     one for each Codex process
+//     |- records     stored sessions: lists, copies, cancels and destroys them
 //     |- sessions    takes the commands of `messages/commands.hpp`
 //     |  `- session  stream, process, rpc, thread, receipts, turn, then yours
 //     `- yours
@@ -27,6 +28,23 @@ struct EngineActors {
 EngineActors spawn_engine(caf::actor_system& system, const Services& services,
                           const Extensions& extensions);
 
+/// For the records actor, once a session has been opened.
+struct BeginRetention {};
+
+/// For the records actor: another process may have asked for this session to be cancelled.
+struct DoorbellRang {
+  SessionId session;
+};
+
+/// For an eraser, which then ends. It answers whether there was a session to remove.
+struct Erase {
+  using Reply = bool;
+  SessionId session;
+  std::optional<Event::Time> if_unused_since{};
+};
+
+caf::actor spawn_records(caf::actor_system& system, const Services& services, Address commands);
+caf::actor spawn_eraser(caf::actor_system& system, const Services& services);
 caf::actor spawn_pool(caf::actor_system& system, const Services& services);
 caf::actor spawn_sessions(caf::actor_system& system, const Services& services,
                           Extensions extensions);

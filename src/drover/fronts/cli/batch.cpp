@@ -47,7 +47,9 @@ std::string summary(const batch::Tally& tally, Seconds elapsed) {
     if (count > 0) text += fmt::format(", {} {}", count, what);
   };
   mention(tally.interrupted, "interrupted");
-  mention(tally.total - tally.completed - tally.failed - tally.interrupted, "not started");
+  mention(tally.running, "not recorded");
+  mention(tally.total - tally.completed - tally.failed - tally.interrupted - tally.running,
+          "not started");
   mention(tally.skipped, "done before");
   text += fmt::format(" in {}", short_time(elapsed));
   if (const auto& usage = tally.usage) {
@@ -57,10 +59,11 @@ std::string summary(const batch::Tally& tally, Seconds elapsed) {
   return text;
 }
 
-std::unique_ptr<batch::Batch> read_batch(Engine& engine, const std::string& path, bool scripted) {
+std::unique_ptr<batch::Batch> read_batch(Engine& engine, const batch::Identity& identity,
+                                         const std::string& path, bool scripted) {
   const auto input = path == "-" ? io::File(dup(STDIN_FILENO)) : io::File(path, O_RDONLY);
   try {
-    return std::make_unique<batch::Batch>(engine, input, scripted);
+    return std::make_unique<batch::Batch>(engine, identity, input, scripted);
   } catch (const Failure& failure) {
     std::string message = "the tasks have mistakes, so none has run";
     std::istringstream mistakes(failure.what());
@@ -75,10 +78,13 @@ std::unique_ptr<batch::Batch> read_batch(Engine& engine, const std::string& path
 
 int run_batch(const CommonOptions& common, const BatchOptions& options) {
   const Setup setup(common);
-  Engine engine(batch::with_batch_defaults(setup.settings()));
-  const auto tasks = read_batch(engine, options.tasks, common.offline);
-  if (!options.out.empty()) tasks->write_to(options.out);
+  auto settings = batch::with_batch_defaults(setup.settings());
+  const batch::Identity identity(settings, options.out);
+  settings.owner = identity.owner();
+  Engine engine(std::move(settings));
+  const auto tasks = read_batch(engine, identity, options.tasks, common.offline);
   engine.prepare();
+  if (!options.out.empty()) tasks->write_to(options.out);
 
   const Interrupts interrupts([&] { tasks->cancel(); });
   const auto start = std::chrono::steady_clock::now();
@@ -94,7 +100,8 @@ int run_batch(const CommonOptions& common, const BatchOptions& options) {
   if (!ran.ok()) report("error: the batch has stopped: " + ran.error().message, Tone::error);
   const auto tally = tasks->tally();
   report(summary(tally, elapsed()));
-  return interrupts.status_or(tally.completed == tally.total ? exit_ok : exit_failed);
+  if (!ran.ok() && ran.error().code == ErrorCode::version_mismatch) return exit_usage;
+  return interrupts.status_or(ran.ok() && tally.completed == tally.total ? exit_ok : exit_failed);
 }
 
 }  // namespace drover::cli

@@ -2,6 +2,7 @@
 
 // Each command gives its exit status, and throws `Failure` for what stops it before it has begun.
 
+#include <drover/engine/engine.hpp>
 #include <drover/fronts/cli/setup.hpp>
 
 namespace drover::cli {
@@ -25,6 +26,21 @@ struct BatchOptions {
   std::string out;
 };
 int run_batch(const CommonOptions& common, const BatchOptions& options);
+
+struct SessionsOptions {
+  std::string session;
+  std::string new_session;  ///< For `fork`.
+  std::string turn;
+  std::string file;
+  std::uint64_t after = 0;
+  double days = 0;
+  bool follow = false;
+  bool json = false;
+};
+
+using SessionsCommand = int(Engine& engine, const Setup& setup, const SessionsOptions& options);
+SessionsCommand list_sessions, show_session, print_events, cancel_session, fork_session,
+    compact_session, export_session, import_session, destroy_session, prune_sessions;
 
 struct InstallOptions {
   std::string version;

@@ -38,6 +38,7 @@ class CommandLine {
     app_.option_defaults()->take_last();
     add_run();
     add_batch();
+    add_sessions();
     add_install();
     add_bench();
     add_mock_model();
@@ -55,16 +56,20 @@ class CommandLine {
   }
 
  private:
-  CLI::App& command(const char* name, const char* help, std::function<int()> action) {
-    auto& added = *app_.add_subcommand(name, help);
-    added.callback([this, action = std::move(action)] { action_ = action; });
+  CLI::App& command(const char* name, const char* help, std::function<int()> action,
+                    CLI::App* parent = nullptr) {
+    auto& added = *(parent != nullptr ? *parent : app_).add_subcommand(name, help);
+    if (action) added.callback([this, action = std::move(action)] { action_ = action; });
     auto& common = *added.add_option_group("Settings");
     const auto on_config = [this](const std::string& file) { common_.config = file; };
     common
         .add_option_function<std::string>("--config", on_config,
                                           "A TOML file instead of the user's")
         ->type_name("FILE");
-    repeatable(common.add_option("--set", common_.assignments, "Any setting"))
+    const auto on_set = [this](const std::vector<std::string>& given) {
+      common_.assignments.insert(common_.assignments.end(), given.begin(), given.end());
+    };
+    repeatable(common.add_option_function<std::vector<std::string>>("--set", on_set, "Any setting"))
         ->type_name("KEY=VALUE");
     for (const auto& setting : setting_flags) {
       const auto on_value = [this, key = setting.key](const std::string& value) {
@@ -116,6 +121,55 @@ class CommandLine {
         ->type_name("FILE");
   }
 
+  void add_sessions() {
+    auto& group =
+        *command("sessions", "Look at stored sessions, and act on them", {}).require_subcommand(1);
+    const auto add = [&](const char* name, const char* help, SessionsCommand* action) -> CLI::App& {
+      const auto with_engine = [this, action] {
+        const Setup setup(common_);
+        Engine engine(setup.settings());
+        return action(engine, setup, sessions_);
+      };
+      return command(name, help, with_engine, &group);
+    };
+    const auto once = [](CLI::Option* option) {
+      return option->multi_option_policy(CLI::MultiOptionPolicy::Throw);
+    };
+    const auto add_for_one = [&](const char* name, const char* help,
+                                 SessionsCommand* action) -> CLI::App& {
+      auto& to = add(name, help, action);
+      once(to.add_option("ID,--session", sessions_.session, "The session"))->required();
+      return to;
+    };
+
+    add("list", "List them", list_sessions)
+        .add_flag("--json", sessions_.json, "One JSON object on each line");
+    add_for_one("show", "Show one's settings and turns", show_session)
+        .add_flag("--json", sessions_.json, "As JSON");
+    auto& events = add_for_one("events", "Print one's events", print_events);
+    events.add_option("--after", sessions_.after, "Only those behind this seq")
+        ->check(
+            CLI::Range(std::int64_t{0}, std::numeric_limits<std::int64_t>::max()).description(""))
+        ->type_name("N");
+    events.add_flag("--follow", sessions_.follow, "And those to come, until Ctrl-C");
+    add_for_one("cancel", "End one's turns and commands, whichever process has it", cancel_session);
+    auto& fork = add_for_one("fork", "Copy one's conversation into a new session", fork_session);
+    once(fork.add_option("NEW", sessions_.new_session, "The new session's id"));
+    fork.add_option("--turn", sessions_.turn, "The last turn to copy")->type_name("ID");
+    add_for_one("compact", "Compact one's conversation, and print the summary", compact_session);
+    add_for_one("export", "Print one's messages as JSON Lines", export_session);
+    auto& import = add("import", "Create a session from messages", import_session);
+    once(import.add_option("FILE", sessions_.file, "As export prints it, or - for stdin"))
+        ->required();
+    import.add_option("--session", sessions_.session, "The new session's id")->type_name("ID");
+    add_for_one("destroy", "Remove one, with all its data", destroy_session);
+    add("prune", "Destroy those that have not been used lately", prune_sessions)
+        .add_option("--days", sessions_.days, "For how long")
+        ->required()
+        ->check(CLI::Range(0.0, 1e6).description(""))
+        ->type_name("N");
+  }
+
   void add_install() {
     auto& to = command("install", "Install Codex and print its path",
                        [this] { return install(common_, install_); });
@@ -158,6 +212,7 @@ class CommandLine {
   CommonOptions common_;
   RunOptions run_;
   BatchOptions batch_;
+  SessionsOptions sessions_;
   InstallOptions install_;
   BenchOptions bench_;
   MockModelOptions model_;
@@ -167,9 +222,18 @@ int execute(int count, char** values) {
   auto status = attempt([&] { return CommandLine().execute(count, values); });
   if (status.ok()) return status.value();
   report("error: " + status.error().message, Tone::error);
-  const auto code = status.error().code;
-  return code == ErrorCode::install_failed || code == ErrorCode::internal_error ? exit_failed
-                                                                                : exit_usage;
+  switch (status.error().code) {
+    case ErrorCode::invalid_input:
+    case ErrorCode::unsupported:
+    case ErrorCode::limit_exceeded:
+    case ErrorCode::session_busy:
+    case ErrorCode::not_found:
+    case ErrorCode::conflict:
+    case ErrorCode::storage_error:
+      return exit_usage;
+    default:
+      return exit_failed;
+  }
 }
 
 }  // namespace

@@ -67,6 +67,7 @@ class Progress {
                approval != nullptr && approval->decision == Decision::deny) {
       report("  denied: it needs an approval, and nobody can give one here", Tone::quiet);
     } else if (const auto* notice = event.as<Notice>()) {
+      if (!notice->abandoned.empty()) text_.clear();
       report(fmt::format("{}: {}", notice->kind, notice->message));
     }
   }
@@ -82,9 +83,7 @@ class Progress {
 
 void summarise(const Session& session, const TurnFinished& outcome) {
   show_status({});
-  if (const auto& error = outcome.error) {
-    report(fmt::format("error: {}: {}", name_of(error->code), error->message), Tone::error);
-  }
+  if (outcome.error) report_error(*outcome.error);
   const auto& usage = outcome.usage;
   report(fmt::format("{} in session {}{}", name_of(outcome.status), session.id(),
                      usage ? fmt::format(", {} tokens in, {} out", usage->input_tokens,
@@ -118,9 +117,8 @@ int run(const CommonOptions& common, const RunOptions& options) {
   const bool completed = outcome.status == TurnStatus::completed;
   if (completed && !options.json) {
     show_status({});
-    auto answer = outcome.output ? outcome.output->text : outcome.text;
-    if (!answer.ends_with('\n')) answer += '\n';
-    print(stdout_is_terminal() ? printable(answer) : answer);
+    const auto& answer = outcome.output ? outcome.output->text : outcome.text;
+    stdout_lost = !attempt([&] { return print_answer(answer), Done{}; }).ok();
   }
   summarise(session, outcome);
   if (stdout_lost) report("error: cannot write to stdout", Tone::error);

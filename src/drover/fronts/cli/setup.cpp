@@ -35,6 +35,8 @@ Setup::Setup(const CommonOptions& options)
   Settings alone;
   read_settings(tree, here, alone);
   given_ = alone.session;
+  // No later command is this one's restart.
+  settings_.owner = "";
 
   if (!options.offline) return;
   settings_.offline_url = model_.emplace().url();

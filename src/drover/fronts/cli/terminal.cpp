@@ -31,8 +31,6 @@ bool uses_colour() {
 
 }  // namespace
 
-bool stdout_is_terminal() { return isatty(STDOUT_FILENO) != 0; }
-
 bool stderr_is_terminal() {
   const char* kind = secure_getenv("TERM");
   return isatty(STDERR_FILENO) != 0 && (kind == nullptr || std::string_view(kind) != "dumb");
@@ -56,6 +54,15 @@ std::string printable(std::string_view text) {
 void print(std::string_view text) {
   if (std::cout << text << std::flush) return;
   throw Failure(ErrorCode::storage_error, "cannot write to stdout");
+}
+
+void print_answer(std::string text) {
+  if (!text.ends_with('\n')) text += '\n';
+  print(isatty(STDOUT_FILENO) != 0 ? printable(text) : text);
+}
+
+void report_error(const Error& error) {
+  report(fmt::format("error: {}: {}", name_of(error.code), error.message), Tone::error);
 }
 
 void report(std::string_view message, Tone tone) {

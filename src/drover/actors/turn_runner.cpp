@@ -1,0 +1,354 @@
+#include <drover/actors/turn_runner.hpp>
+#include <drover/codex/server_requests.hpp>
+#include <drover/history/recall.hpp>
+#include <drover/messages/schema.hpp>
+
+namespace drover {
+namespace {
+
+using Signal = codex::Translator::Signal;
+
+constexpr Duration first_backoff{50};
+constexpr std::size_t max_doublings = 8;
+
+}  // namespace
+
+Error cancel_unconfirmed() {
+  return {
+      ErrorCode::cancel_unconfirmed,
+      "something that the session started may still run. It ends with the shared Codex process, "
+      "which takes no more turns"};
+}
+
+TurnRunner::TurnRunner(Self& self, SessionHandle session,
+                       std::function<void(const std::optional<Error>&)> on_change)
+    : self_(self),
+      session_(std::move(session)),
+      on_change_(std::move(on_change)),
+      link_(self, session_, [this](OpenedThread opened) { on_opened(std::move(opened)); }),
+      steering_(self, session_),
+      watchdog_(
+          self, session_,
+          {[this] { return translator_.tool_running(); }, [this] { look_for_lost_ending(false); },
+           [this](const Error& error) { abandon(error); }}) {}
+
+template <class Handler>
+auto TurnRunner::in_this_phase(Handler handler) {
+  return [this, handler, count = phase_count_](auto... arguments) {
+    if (count == phase_count_) handler(std::move(arguments)...);
+  };
+}
+
+void TurnRunner::enter(Phase phase) {
+  phase_ = phase;
+  ++phase_count_;
+}
+
+void TurnRunner::run(Turn turn) {
+  turn_ = std::move(turn);
+  progress_ = {};
+  if (!turn_.cut_off) publish(*session_, turn_.id, TurnStarted{});
+  if (!turn_.work.compaction) steering_.begin(turn_.id);
+  if (link_.state() == ThreadLink::State::open) return start(turn_.work);
+  enter(Phase::opening);
+  open_link();
+}
+
+void TurnRunner::open_link() {
+  translator_ = {};
+  link_.open({turn_.cut_off ? turn_.id : TurnId{}, crashes_});
+}
+
+void TurnRunner::on_opened(OpenedThread opened) {
+  if (opened.notice) publish(*session_, turn_.id, *opened.notice);
+  if (phase_ != Phase::opening) return on_change_({});
+  opened.continuation ? go_on(std::move(*opened.continuation)) : start(turn_.work);
+}
+
+void TurnRunner::go_on(history::Continuation continuation) {
+  progress_.usage = continuation.usage;
+  progress_.text_ids = std::move(continuation.text_ids);
+  // Earlier owners count too: a turn that kills Drover must not do so for ever.
+  if (!continuation.answer &&
+      continuation.recoveries >= session_->services.settings.limits.recoveries) {
+    return finish(failed_turn({ErrorCode::process_exited,
+                               "the turn was cut off more often than limits.recoveries allows"}));
+  }
+  for (auto& body : continuation.events) {
+    const auto* receipt = std::get_if<InputReceipt>(&body);
+    if (receipt == nullptr || !steering_.settle(*receipt))
+      publish(*session_, turn_.id, std::move(body));
+  }
+  if (continuation.answer) {
+    link_.mark_used();
+    tell(session_->stream, Publish{{}, {io::Attempt{turn_.id}}});
+    return finish({TurnStatus::completed, std::move(*continuation.answer)});
+  }
+  start(continuation.from_prompt ? turn_.work
+                                 : codex::Work{.output_schema = turn_.work.output_schema});
+}
+
+/// Codex gets no turn that the journal does not show as started, or a crash could hide its work.
+void TurnRunner::start(codex::Work work) {
+  enter(Phase::recording);
+  self_.ask(session_->stream, Flush{},
+            in_this_phase([this, work = std::move(work)](const Result<Done>& recorded) {
+              if (!recorded.ok()) return finish(failed_turn(recorded.error()));
+              enter(Phase::starting);
+              turn_.cut_off = true;
+              link_.mark_used();
+              self_.ask(
+                  session_->rpc,
+                  Call{codex::start_turn(link_.thread(), work, session_->choices.get()->sandbox)},
+                  [this](Result<RawJson> reply) {
+                    on_accepted(
+                        reply, reply.ok() ? JsonView(reply.value().text)["turn"]["id"].text() : "");
+                    read_inbox();
+                  });
+            }));
+}
+
+void TurnRunner::on_accepted(const Result<RawJson>& reply, const std::string& codex_turn) {
+  enter(Phase::accepted);
+  // The thread's state is not known then, so it is given up.
+  if (!reply.ok()) return abandon(reply.error());
+  if (codex_turn.empty() && !turn_.work.compaction) {
+    return abandon({ErrorCode::protocol_error, "Codex gave the turn no id"});
+  }
+  translator_.begin(turn_.id, codex_turn, progress_.text_ids);
+  watchdog_.start();
+}
+
+void TurnRunner::on_started() {
+  enter(Phase::running);
+  codex_turn_ = translator_.codex_turn();
+  tell(session_->stream, Publish{{}, {io::Attempt{turn_.id, link_.thread(), codex_turn_}}});
+  turn_.cancelled ? notify(codex::interrupt_turn(link_.thread(), codex_turn_))
+                  : steering_.connect(link_.thread(), codex_turn_);
+}
+
+void TurnRunner::receive(Inbound inbound) {
+  lease_ = inbound.lease;
+  std::ranges::move(inbound.messages, std::back_inserter(inbox_));
+  read_inbox();
+}
+
+void TurnRunner::receive(LeaseLost lost) {
+  inbox_.emplace_back(std::move(lost));
+  read_inbox();
+}
+
+/// Messages wait until the turn's id is known, and while the receipts actor publishes, so that
+/// events keep Codex's order.
+void TurnRunner::read_inbox() {
+  while (!inbox_.empty() && phase_ != Phase::starting && !awaiting_receipt_) {
+    const auto entry = std::move(inbox_.front());
+    inbox_.pop_front();
+    if (const auto* lost = std::get_if<LeaseLost>(&entry)) {
+      on_lease_lost(*lost);
+    } else if (const auto& message = std::get<codex::Message>(entry); message.id.empty()) {
+      on_notification(message);
+    } else {
+      on_request(message);
+    }
+  }
+  publish_translated();
+}
+
+void TurnRunner::on_notification(const codex::Message& message) {
+  const auto signal = translator_.translate(message);
+  const bool has_begun = signal != Signal::none && signal != Signal::foreign_turn;
+  if (has_begun && phase_ == Phase::accepted) on_started();
+  switch (signal) {
+    case Signal::none:
+      return;
+    case Signal::started:
+    case Signal::progress:
+      return watchdog_.progress();
+    case Signal::connection_lost:
+      return session_->services.blocking([session = session_] {
+        attempt([&] {
+          return session->services.provisioner.connection_lost(session->choices.get()->provider),
+                 Done{};
+        });
+      });
+    case Signal::host_tool_ended:
+      watchdog_.progress();
+      publish_translated();
+      awaiting_receipt_ = true;
+      return self_.ask(session_->receipts, ToolEnded{JsonView(message.body.text)["item"].copy()},
+                       [this](const Result<Done>&) {
+                         awaiting_receipt_ = false;
+                         read_inbox();
+                       });
+    case Signal::input_applied:
+      publish_translated();
+      steering_.settle(
+          {JsonView(message.body.text)["item"]["clientId"].text(), InputStatus::applied});
+      return;
+    case Signal::foreign_turn:
+      return notify(
+          codex::interrupt_turn(link_.thread(), JsonView(message.body.text)["turn"]["id"].text()));
+    case Signal::ended:
+      return on_ended();
+  }
+}
+
+void TurnRunner::on_request(const codex::Message& request) {
+  publish_translated();
+  if (request.method == codex::tool_call_method && translator_.is_current(request)) {
+    return tell(session_->receipts, ToolRequested{turn_.id, request, lease_});
+  }
+  auto verdict = codex::decide(request, session_->choices.get()->sandbox);
+  for (auto& body : verdict.events) publish(*session_, turn_.id, std::move(body), request.agent);
+  tell(session_->process, SendResponse{request.id, std::move(verdict.response), lease_});
+}
+
+/// The turns are asked for only once the thread is idle, since they are its whole history. That
+/// also gives an ending that is merely late the time to arrive.
+void TurnRunner::look_for_lost_ending(bool with_turns) {
+  if (translator_.codex_turn().empty()) return;
+  self_.ask(session_->rpc, Call{codex::read_thread(link_.thread(), with_turns)},
+            in_this_phase([this, with_turns](Result<RawJson> reply) {
+              if (!reply.ok() && (!with_turns || !codex::is_refusal(reply.error()))) return;
+              const auto thread = reply.ok() ? JsonView(reply.value().text)["thread"] : JsonView();
+              if (with_turns) return receive(Inbound{{translator_.lost_ending(thread)}, lease_});
+              const auto status = thread["status"]["type"].text();
+              if (status == "idle" || status == "systemError") look_for_lost_ending(true);
+            }));
+}
+
+void TurnRunner::on_ended() {
+  auto outcome = translator_.end();
+  publish_translated();
+  steering_.end(true);
+  if (progress_.failures == 0) crashes_ = 0;
+  if (!turn_.cancelled && outcome.status != TurnStatus::interrupted)
+    return finish(std::move(outcome));
+  enter(Phase::releasing);
+  watchdog_.stop();
+  outcome_ = std::move(outcome);
+  link_.release();
+}
+
+void TurnRunner::on_lease_lost(const LeaseLost& lost) {
+  if (!link_.on_lost(lost)) return;
+  translator_.cut_off();
+  add_usage(progress_.usage, translator_.end().usage);
+  publish_translated();
+  steering_.disconnect();
+  const auto failure = link_.take_failure();
+  if (phase_ == Phase::idle) return on_change_(failure);
+  if (phase_ == Phase::finishing) return;
+
+  const auto cause = failure.value_or(lost.error);
+  crashes_ += lost.crashed ? 1 : 0;
+  if (phase_ == Phase::releasing || turn_.cancelled) {
+    auto outcome = phase_ == Phase::releasing ? outcome_ : TurnFinished{TurnStatus::interrupted};
+    if (lost.unconfirmed && outcome.status == TurnStatus::interrupted)
+      outcome.error = cancel_unconfirmed();
+    return finish(std::move(outcome));
+  }
+  // Where Codex has not been given the turn, trying again repeats nothing.
+  const bool may_go_on =
+      !turn_.cut_off || session_->choices.get()->given.recovery != Recovery::fail;
+  const bool died = lost.crashed || cause.code == ErrorCode::process_exited;
+  const bool in_budget = progress_.failures < session_->services.settings.limits.recoveries;
+  ++progress_.failures;
+  died&& may_go_on&& in_budget ? recover() : finish(failed_turn(cause));
+}
+
+void TurnRunner::recover() {
+  enter(Phase::recovering);
+  watchdog_.stop();
+  self_.ask(session_->receipts, SettleTools{}, in_this_phase([this](const auto&) {
+              backoff_ = self_.after(
+                  first_backoff * (1U << std::min(progress_.failures - 1, max_doublings)),
+                  in_this_phase([this] {
+                    enter(Phase::opening);
+                    open_link();
+                  }));
+            }));
+}
+
+void TurnRunner::cancel() {
+  if (std::exchange(turn_.cancelled, true) || phase_ >= Phase::releasing) return;
+  steering_.disconnect();
+  if (phase_ < Phase::starting) {
+    link_.release();
+    return finish({TurnStatus::interrupted});
+  }
+  if (phase_ == Phase::running) notify(codex::interrupt_turn(link_.thread(), codex_turn_));
+  cancel_deadline_ = self_.after(session_->services.settings.timeouts.interrupt, [this] {
+    abandon({ErrorCode::request_timeout, "Codex did not confirm the interrupt"});
+  });
+}
+
+/// Gives up the thread, which ends whatever runs on it. The turn ends with the lease.
+void TurnRunner::abandon(const Error& reason) {
+  watchdog_.stop();
+  link_.release(reason);
+}
+
+void TurnRunner::finish(TurnFinished outcome) {
+  enter(Phase::finishing);
+  watchdog_.stop();
+  cancel_deadline_ = {};
+  backoff_ = {};
+  steering_.end(false);
+  outcome_ = std::move(outcome);
+  add_usage(outcome_.usage, progress_.usage);
+  self_.ask(session_->receipts, SettleTools{}, [this](const auto&) { complete_outcome(); });
+}
+
+/// Checks the answer against its schema, or reads the summary that Codex puts in no message.
+void TurnRunner::complete_outcome() {
+  const bool needs_summary = turn_.work.compaction && outcome_.text.empty();
+  if (outcome_.status != TurnStatus::completed || (!turn_.work.output_schema && !needs_summary))
+    return conclude();
+  self_.offload(
+      session_->services.blocking,
+      [session = session_, schema = turn_.work.output_schema, outcome = outcome_,
+       codex_turn = codex_turn_] {
+        auto completed = outcome;
+        const auto& services = session->services;
+        if (schema) {
+          completed.output = matching_schema(*schema, outcome.text, "the answer");
+        } else {
+          completed.text = services.journal.read([&](io::Store& store) {
+            return history::stored_summary(store, services.settings, session->key, codex_turn);
+          });
+        }
+        return completed;
+      },
+      [this](Result<TurnFinished> completed) {
+        if (completed.ok()) {
+          outcome_ = std::move(completed.value());
+        } else {
+          outcome_.status = TurnStatus::failed;
+          outcome_.error = completed.error();
+        }
+        conclude();
+      });
+}
+
+void TurnRunner::conclude() {
+  publish(*session_, std::exchange(turn_, {}).id, std::exchange(outcome_, {}));
+  enter(Phase::idle);
+  on_change_({});
+}
+
+/// Sends a request whose effect shows in notifications.
+void TurnRunner::notify(codex::Request request) {
+  self_.ask(session_->rpc, Call{std::move(request)}, [](const auto&) {});
+}
+
+void TurnRunner::publish_translated() {
+  auto [events, history] = translator_.take_output();
+  if (events.empty() && history.empty()) return;
+  Publish publish{std::move(events)};
+  for (auto& item : history) publish.notes.emplace_back(io::HistoryItem{turn_.id, std::move(item)});
+  tell(session_->stream, std::move(publish));
+}
+
+}  // namespace drover

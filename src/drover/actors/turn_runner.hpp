@@ -1,0 +1,111 @@
+#pragma once
+
+#include <drover/actors/steering.hpp>
+#include <drover/actors/thread_link.hpp>
+#include <drover/actors/watchdog.hpp>
+#include <drover/codex/requests.hpp>
+#include <drover/codex/translator.hpp>
+
+#include <list>
+
+namespace drover {
+
+struct Turn {
+  codex::Work work;
+  TurnId id{};  ///< Empty until the journal holds it.
+  bool cancelled = false;
+  bool cut_off = false;  ///< Codex may have done a part of it.
+};
+
+/// Takes one turn at a time to its end, through as many Codex processes as that needs.
+class TurnRunner {
+ public:
+  /// `on_change` is called when a turn has ended, and when the link opens or closes with none: then
+  /// with the reason if it failed to open.
+  TurnRunner(Self& self, SessionHandle session,
+             std::function<void(const std::optional<Error>&)> on_change);
+
+  bool busy() const { return phase_ != Phase::idle; }
+  const TurnId& turn() const { return turn_.id; }
+  ThreadLink& link() { return link_; }
+  Steering& steering() { return steering_; }
+
+  /// The link must be open or closed.
+  void run(Turn turn);
+  void open_link();
+  void cancel();
+
+  void receive(Inbound inbound);
+  void receive(LeaseLost lost);
+
+ private:
+  enum class Phase : std::uint8_t {
+    idle,
+    recovering,  ///< Waits before it opens the thread again.
+    opening,     ///< Waits for the thread.
+    recording,   ///< Waits for the journal to hold all that came before.
+    starting,    ///< Waits for the reply to `turn/start`.
+    accepted,    ///< Codex refuses an interrupt until it has said `turn/started`.
+    running,
+    releasing,  ///< It was interrupted, and waits for its commands to end.
+    finishing,  ///< The outcome is known.
+  };
+
+  /// What is kept from one attempt to the next.
+  struct Progress {
+    std::size_t failures = 0;
+    std::optional<Usage> usage;
+    std::vector<std::string> text_ids;
+  };
+
+  void on_opened(OpenedThread opened);
+  void go_on(history::Continuation continuation);
+  void start(codex::Work work);
+  void on_accepted(const Result<RawJson>& reply, const std::string& codex_turn);
+  void on_started();
+  void read_inbox();
+  void on_notification(const codex::Message& message);
+  void on_request(const codex::Message& request);
+  void look_for_lost_ending(bool with_turns);
+  void on_ended();
+  void on_lease_lost(const LeaseLost& lost);
+  void recover();
+  void abandon(const Error& reason);
+  void finish(TurnFinished outcome);
+  void complete_outcome();
+  void conclude();
+  void notify(codex::Request request);
+  void publish_translated();
+
+  /// A handler that does nothing once the phase has moved on.
+  template <class Handler>
+  auto in_this_phase(Handler handler);
+  void enter(Phase phase);
+
+  Self& self_;
+  SessionHandle session_;
+  std::function<void(const std::optional<Error>&)> on_change_;
+  Phase phase_ = Phase::idle;
+  std::uint64_t phase_count_ = 0;
+  Turn turn_;
+  Progress progress_;
+  TurnFinished outcome_;
+  std::string codex_turn_;
+  std::size_t crashes_ = 0;  ///< Since the last turn that had none.
+
+  codex::Lease lease_{};
+  std::list<std::variant<codex::Message, LeaseLost>> inbox_;
+  bool awaiting_receipt_ = false;
+
+  codex::Translator translator_;
+  ThreadLink link_;
+  Steering steering_;
+  Watchdog watchdog_;
+  Timer cancel_deadline_;
+  Timer backoff_;
+};
+
+/// Why a cancel is not confirmed.
+Error cancel_unconfirmed();
+
+}  // namespace drover

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <drover/codex/history_items.hpp>
+
+namespace drover::codex {
+
+/// One of Codex's turns, as its thread's file has it.
+struct RolloutTurn {
+  std::string id;
+  Items items{};  ///< With those that were injected behind it.
+  bool ended = false;
+};
+
+/// Lines that are torn or unknown are skipped, as is all before the first turn.
+std::vector<RolloutTurn> parse_rollout(std::string_view text);
+
+}  // namespace drover::codex

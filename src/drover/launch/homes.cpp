@@ -1,0 +1,57 @@
+#include <drover/launch/homes.hpp>
+#include <drover/messages/text.hpp>
+
+namespace drover::launch {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::string own_home(const SessionId& session) { return "session-" + digest(session.value); }
+
+}  // namespace
+
+std::string home_name(const SessionId& session, const codex::Choices& choices) {
+  const auto& group = choices.given.group;
+  const auto& login = choices.provider.endpoint.login;
+  auto name = group ? "group-" + digest(*group) : own_home(session);
+  if (!login.empty()) name += "-" + digest(login.string() + choices.provider.base_url);
+  return name;
+}
+
+bool is_own_home(const SessionId& session, std::string_view name) {
+  return name.starts_with(own_home(session));
+}
+
+Home home_at(const Settings& settings, const std::string& name) {
+  const auto files = settings.state_dir / "homes" / name;
+  // By the whole path, so that groups of one name in two state folders share no database.
+  return {files,
+          settings.sqlite_dir.empty() ? files : settings.sqlite_dir / digest(files.string())};
+}
+
+std::string path_in_home(const std::string& path, const std::string& name) {
+  const auto at = path.rfind(name + '/');
+  return at == std::string::npos ? std::string() : path.substr(at + name.size() + 1);
+}
+
+std::optional<std::string> read_rollout(const Settings& settings, const std::string& home,
+                                        const std::string& path) {
+  const auto folder = home_at(settings, home).files;
+  for (const auto& file :
+       {folder / path, folder / "archived_sessions" / fs::path(path).filename()}) {
+    if (fs::is_regular_file(file)) return read_file(file, std::numeric_limits<std::size_t>::max());
+  }
+  return std::nullopt;
+}
+
+void remove_homes(const Settings& settings, const SessionId& session, std::set<std::string> names) {
+  names.insert(own_home(session));
+  for (const auto& name : names) {
+    if (!is_own_home(session, name)) continue;
+    const auto home = home_at(settings, name);
+    fs::remove_all(home.databases);
+    fs::remove_all(home.files);
+  }
+}
+
+}  // namespace drover::launch

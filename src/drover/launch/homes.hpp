@@ -1,0 +1,26 @@
+#pragma once
+
+#include <drover/codex/thread_config.hpp>
+#include <drover/launch/kit.hpp>
+#include <drover/messages/ids.hpp>
+
+namespace drover::launch {
+
+/// That of a session without a group is its own. Each login has other ones.
+std::string home_name(const SessionId& session, const codex::Choices& choices);
+
+bool is_own_home(const SessionId& session, std::string_view name);
+
+Home home_at(const Settings& settings, const std::string& name);
+
+/// A rollout's path, as Codex gives it, from its home: the state folder may be moved.
+std::string path_in_home(const std::string& path, const std::string& name);
+
+/// Nothing if the file is gone.
+std::optional<std::string> read_rollout(const Settings& settings, const std::string& home,
+                                        const std::string& path);
+
+/// Removes the session's own homes: the usual one, and those among `names`.
+void remove_homes(const Settings& settings, const SessionId& session, std::set<std::string> names);
+
+}  // namespace drover::launch

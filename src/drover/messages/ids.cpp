@@ -1,0 +1,28 @@
+#include <drover/messages/error.hpp>
+#include <drover/messages/ids.hpp>
+#include <drover/messages/text.hpp>
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+namespace drover {
+
+void check_id(std::string_view id, std::string_view whose) {
+  constexpr std::size_t max_length = 128;
+  const auto allowed = [](unsigned char c) {
+    return std::isalnum(c) != 0 || c == '-' || c == '_' || c == '.' || c == ':';
+  };
+  if (id.size() > max_length || !std::ranges::all_of(id, allowed)) {
+    throw Failure(
+        ErrorCode::invalid_input,
+        fmt::format("{}'s id may have up to {} letters, digits and . _ : -", whose, max_length));
+  }
+}
+
+SessionId given_or_new(SessionId id) {
+  check_id(id.value, "a session");
+  return id.empty() ? SessionId{"s-" + random_name()} : std::move(id);
+}
+
+}  // namespace drover
