@@ -4,6 +4,7 @@ project(drover VERSION 0.1.0 LANGUAGES C CXX DESCRIPTION "An actor engine that r
 option(DROVER_BUILD_TESTS "Build the tests, the examples and the benchmark's tools" ${PROJECT_IS_TOP_LEVEL})
 option(DROVER_WERROR "Treat warnings as errors" OFF)
 option(DROVER_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+option(DROVER_FUZZ "Build the libFuzzer targets, with Clang" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)

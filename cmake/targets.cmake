@@ -1,4 +1,6 @@
+# GCC 12 finds uninitialised members in a moved std::variant.
 set(drover_warnings -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wno-missing-field-initializers
+    -Wno-maybe-uninitialized -Wno-unknown-warning-option
     $<$<BOOL:${DROVER_WERROR}>:-Werror>)
 
 # CAF's spawn forms a reference from a null pointer.
@@ -12,6 +14,9 @@ function(drover_options target)
   if(DROVER_SANITIZE)
     target_compile_options(${target} PRIVATE ${drover_sanitizers})
     target_link_options(${target} PUBLIC ${drover_sanitizers})
+  endif()
+  if(DROVER_FUZZ)
+    target_compile_options(${target} PRIVATE -fsanitize=fuzzer-no-link)
   endif()
   if(arg_PCH)
     target_precompile_headers(${target} REUSE_FROM drover_pch_${arg_PCH})

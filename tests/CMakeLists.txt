@@ -7,7 +7,8 @@ target_link_libraries(drover_test_main PRIVATE Catch2::Catch2)
 # Catch2's own code needs no optimising, which would double the time to build it.
 target_compile_options(drover_test_main PRIVATE -O0)
 
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS support/*.cpp unit/*.cpp actors/*.cpp system/*.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS support/*.cpp unit/*.cpp actors/*.cpp simulation/*.cpp
+  system/*.cpp)
 drover_program(drover-tests ${sources} PCH test
   USE drover_test_main drover_batch drover_scripted Boost::json Catch2::Catch2 SQLiteCpp)
 target_include_directories(drover-tests PRIVATE .)
@@ -27,8 +28,24 @@ foreach(source IN LISTS sources)
   endif()
 endforeach()
 
+foreach(name framer translator)
+  if(DROVER_FUZZ)
+    drover_program(fuzz-${name} fuzz/${name}.cpp USE drover_codex -fsanitize=fuzzer)
+  else()
+    # So that the compiler and the linter see it in every build.
+    add_library(fuzz-${name} OBJECT fuzz/${name}.cpp)
+    drover_options(fuzz-${name} PCH std)
+    target_link_libraries(fuzz-${name} PRIVATE drover_codex fmt::fmt)
+  endif()
+endforeach()
+
 add_test(NAME package_test
   COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/package_test.sh ${PROJECT_SOURCE_DIR} ${PROJECT_BINARY_DIR})
+
+# These fail on a lost turn or a wrong answer, and say nothing of speed.
+add_test(NAME chaos_test COMMAND ${PROJECT_SOURCE_DIR}/bench/chaos 80)
+add_test(NAME wake_test COMMAND drover-wake 2)
+set_tests_properties(chaos_test PROPERTIES ENVIRONMENT DROVER_BUILD=${PROJECT_BINARY_DIR} TIMEOUT 600)
 
 # It verifies every contender's answers, and says nothing of speed.
 add_test(NAME compare_test COMMAND ${PROJECT_SOURCE_DIR}/bench/compare --runs 1 --sessions 2)

@@ -16,9 +16,8 @@ TEST_CASE_METHOD(Simulation, "a request that gets no answer fails at its deadlin
   CHECK(codex.count("turn/start") <= 1);
 }
 
-TEST_CASE_METHOD(
-    Simulation, "the loss of Codex ends the turn behind its last words, and the next one resumes") {
-  auto& codex = begin();
+TEST_CASE_METHOD(Simulation, "the loss of Codex is noticed, behind its last words") {
+  auto& codex = begin("s", {.recovery = Recovery::fail});
   codex.say("so far");
   auto expected = ErrorCode::process_exited;
   SECTION("it exits") { codex.exit(3); }
@@ -32,32 +31,73 @@ TEST_CASE_METHOD(
     expected = ErrorCode::protocol_error;
   }
   advance(1s);
-  CHECK(outline(events()) == "turn.queued turn.started text.delta step.finished turn.finished");
+  CHECK(outline(events()) == "turn.queued turn.started text.delta turn.finished");
+  CHECK(codex.exited);
   CHECK(code_of(outcome()) == expected);
 
   submit();
   REQUIRE(processes.size() == 2);
-  CHECK(processes[1]->count("thread/resume") == 1);
   processes[1]->complete();
   CHECK(all<TurnFinished>(events()).at(1).status == TurnStatus::completed);
-  CHECK(only<Notice>(events()).kind == "recovered");
 }
 
-TEST_CASE_METHOD(Simulation, "a shared host's crash fails each of its turns, and no other") {
-  auto& shared = begin("a", {.group = "g"});
+TEST_CASE_METHOD(Simulation,
+                 "a turn is recovered with a growing delay, until its budget is spent") {
+  begin();
+  for (Duration delay = 50ms; delay <= 800ms; delay *= 2) {
+    processes.back()->exit(1);
+    advance(delay - 1ms);
+    CHECK(processes.back()->exited);
+    advance(1ms);
+    CHECK(processes.back()->count("turn/start") == 1);
+  }
+  processes.back()->exit(1);
+  CHECK_THAT(outcome().error.value().message, Contains("status 1: last words"));
+  CHECK(notices(events(), "recovered").size() == Limits{}.recoveries);
+}
+
+TEST_CASE_METHOD(Simulation,
+                 "an ending that was lost is read from the thread, and nothing is rerun") {
+  auto& codex = begin();
+  codex.notify("item/completed", "'item':{'type':'agentMessage','id':'m','text':'all done'}");
+  advance(2min);
+  CHECK_FALSE(finished());
+  const std::string status = GENERATE("completed", "failed");
+  codex.results["thread/read"] =
+      "{'thread':{'status':{'type':'idle'},'turns':[{'id':'turn-1','status':'" + status + "'}]}}";
+  advance(30s);
+  CHECK(name_of(outcome().status) == status);
+  CHECK(outcome().text == (status == "completed" ? "all done" : ""));
+  CHECK(codex.count("turn/start") == 1);
+}
+
+TEST_CASE_METHOD(Simulation, "a swollen host is replaced between turns, never during one") {
+  auto& codex = begin("a", {.group = "g"});
   begin("b", {.group = "g"});
-  begin("alone");
-  REQUIRE(processes.size() == 2);
-  shared.exit(1);
-  for (const char* session : {"a", "b"})
-    CHECK_THAT(outcome(session).error.value().message, Contains("status 1: last words"));
-  CHECK_FALSE(finished("alone"));
+  codex.memory = Limits{}.host_memory_mib << 20U;
+  codex.complete();
+  submit("a");
+  CHECK(processes.size() == 2);
+  CHECK_FALSE(codex.exited);
+  codex.complete("completed", "thread-2");
+  CHECK(outcome("b").status == TurnStatus::completed);
+  CHECK(codex.exited);
+}
+
+TEST_CASE_METHOD(Simulation, "a session gives up its process when it has been idle for long") {
+  auto& codex = begin();
+  advance(9min);
+  codex.complete();
+  advance(10min - 1ms);
+  CHECK_FALSE(codex.exited);
+  advance(1ms);
+  CHECK(codex.exited);
 }
 
 TEST_CASE_METHOD(Simulation,
                  "a cancel waits until Codex can take it, and ends the turn's commands") {
   silent_on = {"turn/started"};
-  auto& codex = begin();
+  auto& codex = begin("s", {.group = "g"});
   submit();
   cancel();
   CHECK(codex.count("turn/interrupt") == 0);
@@ -72,11 +112,15 @@ TEST_CASE_METHOD(Simulation,
 TEST_CASE_METHOD(Simulation, "a Codex that ignores everything is killed") {
   silent_on = {"turn/interrupt", "eof"};
   const auto& codex = begin();
-  cancel();
-  advance(10s);
+  submit();
+  const auto cancelled = ask(CancelTurn{{"s"}, {"t1"}});
+  advance(13s - 1ms);
+  CHECK_FALSE(cancelled->has_value());
+  advance(1ms);
+  CHECK(cancelled->value().ok());
   CHECK(outcome().status == TurnStatus::interrupted);
-  advance(3s);
   CHECK(codex.signals == std::vector{SIGTERM, SIGKILL});
+  CHECK(processes.at(1)->count("turn/start") == 1);
 }
 
 TEST_CASE_METHOD(Simulation, "one session's stuck interrupt leaves its neighbour running") {
@@ -86,8 +130,10 @@ TEST_CASE_METHOD(Simulation, "one session's stuck interrupt leaves its neighbour
   cancel("a");
   advance(20s);
   CHECK(outcome("a").status == TurnStatus::interrupted);
+  CHECK(outcome("a").error.value().code == ErrorCode::cancel_unconfirmed);
   codex.complete("completed", "thread-2");
   CHECK(outcome("b").status == TurnStatus::completed);
+  CHECK(codex.exited);
 }
 
 TEST_CASE_METHOD(Simulation, "silence is judged by its cause") {
@@ -114,8 +160,9 @@ TEST_CASE_METHOD(Simulation, "silence is judged by its cause") {
   }
 }
 
-TEST_CASE_METHOD(Simulation, "a lost history is an error, never a fresh start") {
-  auto& codex = begin("s", {.group = "g"});
+TEST_CASE_METHOD(Simulation,
+                 "a resume waits for the old writer, and a strict one never starts afresh") {
+  auto& codex = begin("s", {.group = "g", .resume = Resume::strict});
   codex.complete();
   ask(CloseSession{{"s"}});
   CHECK(codex.count("thread/unsubscribe") == 1);
@@ -135,56 +182,8 @@ TEST_CASE_METHOD(Simulation, "the death of any built-in actor ends the turn and 
                &SessionContext::receipts, &SessionContext::turn);
   const auto& codex = begin();
   caf::anon_send_exit(((*context).*child).get(), caf::exit_reason::kill);
-  advance(30s);
+  advance(1min);
   CHECK(outcome().status != TurnStatus::completed);
   CHECK(codex.exited);
   open();
-}
-
-TEST_CASE("every turn ends exactly once, whatever happens in whatever order") {
-  for (unsigned seed = 0; seed < 150; ++seed) {
-    CAPTURE(seed);
-    Dice dice(seed);
-    Simulation world;
-    world.begin("s", {.tools = {{.name = "ask"}}});
-    for (int step = 0; step < 30; ++step) {
-      auto& codex = *world.processes.back();
-      const Strings methods{"thread/resume", "turn/start", "turn/started", "turn/interrupt",
-                            "eof",           "none",       "none"};
-      const std::vector<std::function<void()>> actions{
-          [&] { world.ask(SubmitTurn{{"s"}, {"hello"}}); },
-          [&] { world.cancel(); },
-          [&] { codex.complete(); },
-          [&] { codex.say("text"); },
-          [&] { codex.exit(1, dice.below(2) == 0); },
-          [&] { world.advance(Duration(dice.below(40'000))); },
-          [&] { world.silent_on = codex.silent_on = {methods[dice.below(methods.size())]}; },
-          [&] { world.journal_stalled = !world.journal_stalled; },
-          [&] {
-            codex.write(j(fmt::format(
-                "{{'id':{0},'method':'item/tool/call','params':{{'threadId':'thread-1',"
-                "'turnId':'turn-{1}','callId':'c{0}','tool':'ask','arguments':{{}}}}}}\n",
-                step, codex.turns["thread-1"])));
-          },
-          [&] { world.ask(AnswerTool{{"s"}, fmt::format("c{}", step - 1), {}}); },
-      };
-      actions[dice.below(actions.size())]();
-    }
-    world.journal_stalled = false;
-    world.advance(4h);
-
-    const auto events = world.events();
-    require_gapless(events);
-    std::set<TurnId> open;
-    for (const auto& event : events) {
-      if (event.as<TurnQueued>() != nullptr) REQUIRE(open.insert(event.turn).second);
-      if (!event.turn.empty()) REQUIRE(open.contains(event.turn));
-      if (event.as<TurnFinished>() != nullptr) open.erase(event.turn);
-    }
-    REQUIRE(open.empty());
-    REQUIRE(all<ToolCall>(events).size() == all<ToolReceipt>(events).size());
-    std::size_t starts = 0;
-    for (const auto& process : world.processes) starts += process->count("turn/start");
-    REQUIRE(starts <= all<TurnStarted>(events).size());
-  }
 }

@@ -177,7 +177,9 @@ TEST_CASE_METHOD(Simulation,
   ask(CloseSession{{"s"}});
   open();
   require_gapless(events());
-  CHECK(outcome().status == TurnStatus::failed);
+  CHECK(only<Notice>(events()).kind == "recovered");
+  processes.back()->complete("completed", "thread-1");
+  CHECK(outcome().status == TurnStatus::completed);
 }
 
 TEST_CASE_METHOD(Simulation, "a key that comes back is not stored") {

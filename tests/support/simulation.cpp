@@ -1,4 +1,4 @@
-#include <drover/engine/client.hpp>
+
 
 #include <support/simulation.hpp>
 
@@ -11,6 +11,12 @@ caf::actor_system_config& for_testing(caf::actor_system_config& config) {
   return config.set("scheduler.policy", caf::atom("testing"));
 }
 
+fs::path state_in(const Scratch& scratch, const Simulation* crashed) {
+  if (crashed != nullptr)
+    fs::copy(crashed->scratch.path(), scratch.path(), fs::copy_options::recursive);
+  return scratch / "state";
+}
+
 class FakeProcess final : public io::Process {
  public:
   explicit FakeProcess(std::shared_ptr<FakeCodex> codex) : codex_(std::move(codex)) {}
@@ -18,7 +24,7 @@ class FakeProcess final : public io::Process {
   FakeProcess& operator=(const FakeProcess&) = delete;
 
   ~FakeProcess() override {
-    codex_->exited = true;
+    if (!std::exchange(codex_->exited, true) && codex_->on_exit) codex_->on_exit();
     codex_->events = {[](auto) {}, [] {}, [](auto) {}};
   }
 
@@ -27,7 +33,8 @@ class FakeProcess final : public io::Process {
     codex_->write({});
   }
   void write(std::string bytes) override {
-    for (const auto& line : lines_of(bytes)) codex_->handle(line);
+    for (const auto& line : lines_of(bytes))
+      codex_->on_line ? codex_->on_line(line) : codex_->handle(line);
   }
   void close_input() override {
     if (!codex_->silent_on.contains("eof")) codex_->exit(0);
@@ -38,9 +45,7 @@ class FakeProcess final : public io::Process {
   }
   int id() const override { return 0; }
   std::size_t memory() const override { return codex_->memory; }
-  std::function<bool(const io::Marks&)> stray_ender() const override {
-    return [codex = codex_](const io::Marks&) { return !codex->has_unknown_stray; };
-  }
+  std::function<bool(const io::Marks&)> stray_ender() const override { return codex_->end_strays; }
 
  private:
   std::shared_ptr<FakeCodex> codex_;
@@ -86,6 +91,7 @@ void FakeCodex::say(const std::string& text, const std::string& thread) {
 
 void FakeCodex::exit(int code, bool closes_output) {
   if (std::exchange(exited, true)) return;
+  if (on_exit) on_exit();
   if (!unread.empty()) events.output(std::exchange(unread, {}));
   if (closes_output) events.output_closed();
   events.exited({code, 0, "last words"});
@@ -107,6 +113,8 @@ void FakeCodex::handle(const std::string& line) {
   auto thread = message["params"]["threadId"].text();
   if (refusals.contains(method)) {
     reply("'error':{'code':-32600,'message':'" + refusals[method] + "'}");
+  } else if (results.contains(method)) {
+    reply("'result':" + results[method]);
   } else if (method == "thread/start" || method == "thread/resume") {
     if (thread.empty()) thread = fmt::format("thread-{}", count(method));
     reply("'result':{'thread':{'id':'" + thread + "'}}");
@@ -119,8 +127,10 @@ void FakeCodex::handle(const std::string& line) {
   }
 }
 
-Simulation::Simulation()
-    : journal_(scratch / "state", [this](io::Job job) { commits_.push_back(std::move(job)); }, {}),
+Simulation::Simulation(const Simulation* crashed)
+    : scratch("/dev/shm"),
+      journal_(state_in(scratch, crashed),
+               [this](io::Job job) { commits_.push_back(std::move(job)); }, {}),
       reader_(scratch / "state"),
       services_{.settings = {.state_dir = scratch / "state",
                              .data_dir = scratch / "data",
@@ -128,12 +138,16 @@ Simulation::Simulation()
                 .journal = journal_,
                 .provisioner = *this,
                 .launcher =
-                    [this](const io::Command&, io::ProcessEvents events) {
-                      return std::make_unique<FakeProcess>(processes.emplace_back(
-                          std::make_shared<FakeCodex>(FakeCodex{std::move(events), silent_on})));
+                    [this](const io::Command& command, io::ProcessEvents events) {
+                      const auto codex = processes.emplace_back(
+                          std::make_shared<FakeCodex>(FakeCodex{std::move(events), silent_on}));
+                      codex->home = command.arguments.at(0);
+                      if (on_launch) on_launch(codex);
+                      return std::make_unique<FakeProcess>(codex);
                     },
                 .blocking = [this](io::Job job) { jobs_.push_back(std::move(job)); },
-                .user_code = [this](io::Job job) { jobs_.push_back(std::move(job)); }},
+                .user_code = [this](io::Job job) { jobs_.push_back(std::move(job)); },
+                .claimant = {"simulation"}},
       client_(spawn_client(system_)) {
   services_.secrets.add("sk-made-up-key");
   const auto remember = [this](const SessionHandle& session) {
@@ -162,9 +176,22 @@ bool Simulation::run_jobs() {
   return true;
 }
 
-void Simulation::inside(const std::function<void(Self&)>& work) {
-  tell(client_, Invoke{[this, work] { work(*caf::actor_cast<Self*>(client_)); }});
-  run();
+bool Simulation::step(Dice& dice) {
+  auto& actors = scheduler_.jobs;
+  const auto count = actors.size() + jobs_.size() + (journal_stalled ? 0 : commits_.size());
+  if (count == 0) return false;
+  const auto choice = dice.below(count);
+  if (choice < actors.size()) {
+    std::swap(actors.front(), actors[choice]);
+    scheduler_.run_once();
+    return true;
+  }
+  auto& queue = choice - actors.size() < jobs_.size() ? jobs_ : commits_;
+  if (&queue == &jobs_) std::swap(jobs_.front(), jobs_[choice - actors.size()]);
+  const auto job = std::move(queue.front());
+  queue.pop_front();
+  job();
+  return true;
 }
 
 launch::ThreadPlan Simulation::plan(const SessionId& session, const codex::Choices& choices) {

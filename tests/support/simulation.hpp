@@ -1,6 +1,7 @@
 #pragma once
 
 #include <drover/actors/protocol.hpp>
+#include <drover/engine/client.hpp>
 #include <drover/supervisors/tree.hpp>
 
 #include <caf/scheduler/test_coordinator.hpp>
@@ -48,12 +49,16 @@ struct FakeCodex {
   std::set<std::string>
       silent_on;  ///< Methods, `turn/started`, or `eof`, that it does not react to.
   std::map<std::string, std::string> refusals;  ///< An error's text, by method.
+  std::map<std::string, std::string> results;   ///< By method.
   Strings requests;
   Strings responses;
   std::vector<int> signals;
   std::map<std::string, int> turns;
   std::size_t memory = 0;
-  bool has_unknown_stray = false;
+  std::string home;
+  std::function<bool(const io::Marks&)> end_strays = [](const io::Marks&) { return true; };
+  std::function<void(const std::string&)> on_line;  ///< If set, it answers in place of `handle`.
+  io::Job on_exit;
   bool exited = false;
   bool reading = false;
   std::string unread;
@@ -62,7 +67,8 @@ struct FakeCodex {
 /// The whole engine on virtual time, with a real journal and fake processes.
 class Simulation : public VirtualTime, launch::Provisioner {
  public:
-  Simulation();
+  /// With `crashed`, it starts from what that one's disk holds now.
+  explicit Simulation(const Simulation* crashed = nullptr);
   Simulation(const Simulation&) = delete;
   Simulation& operator=(const Simulation&) = delete;
   ~Simulation() override;
@@ -72,11 +78,19 @@ class Simulation : public VirtualTime, launch::Provisioner {
   auto ask(Command command) {
     using Reply = Result<typename Command::Reply>;
     auto reply = std::make_shared<std::optional<Reply>>();
-    inside([this, command, reply](Self& self) {
-      self.ask(engine_.commands, command, [reply](Reply given) { *reply = std::move(given); });
-    });
+    post(std::move(command), [reply](Reply given) { *reply = std::move(given); });
+    run();
     return reply;
   }
+
+  /// Sends a command, and runs nothing yet.
+  template <class Command, class Then>
+  void post(Command command, Then then) {
+    ask_from_outside(client_, engine_.commands, std::move(command), std::move(then));
+  }
+
+  /// Runs one message, job or commit of those that could come next. False if there is none.
+  bool step(Dice& dice);
 
   void open(const std::string& session = "s", SessionSettings settings = {});
   void submit(const std::string& session = "s");
@@ -97,17 +111,17 @@ class Simulation : public VirtualTime, launch::Provisioner {
   Scratch scratch;
   std::vector<std::shared_ptr<FakeCodex>> processes;
   std::set<std::string> silent_on;  ///< For processes that start from now on.
+  std::function<void(const std::shared_ptr<FakeCodex>&)> on_launch;
   bool reachable = true;
   bool journal_stalled = false;
   SessionHandle context;  ///< Of the latest session.
 
  private:
   bool run_jobs() override;
-  void inside(const std::function<void(Self&)>& work);
 
   launch::ThreadPlan plan(const SessionId& session, const codex::Choices& choices) override;
   void ready() override {}
-  io::Command prepare(const launch::HostSpec& /*host*/) override { return {}; }
+  io::Command prepare(const launch::HostSpec& host) override { return {{host.home}}; }
   void adopt(const launch::HostSpec& /*host*/) override {}
   void connection_lost(const codex::Provider& /*provider*/) override {}
   bool is_reachable(const codex::Provider& /*provider*/, Duration /*deadline*/) override {

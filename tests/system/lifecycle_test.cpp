@@ -65,11 +65,12 @@ TEST_CASE_METHOD(World,
              Contains("Second rule.") && !Contains("First rule."));
   CHECK_THAT(after({.tools = {{"second_tool", "Two."}}}),
              Contains("second_tool") && !Contains("first_tool"));
-  CHECK(JsonView(after({.model = "gpt-5.4"}))["model"].text() == "gpt-5.4");
+
   CHECK(JsonView(after({.effort = "high"}))["reasoning"]["effort"].text() == "high");
   CHECK(
       JsonView(after({.config = {j("{'model_verbosity':'high'}")}}))["text"]["verbosity"].text() ==
       "high");
+  CHECK(JsonView(after({.model = "gpt-5.4"}))["model"].text() == "gpt-5.4");
   after({.endpoint = "other"});
   CHECK(requests().back().target == "/v1/other/responses");
   CHECK_FALSE(requests().back().headers.contains("authorization"));

@@ -96,11 +96,22 @@ class Host {
     const auto found = holders_.find(lease);
     if (found == holders_.end() || found->second.leaving) return;
     found->second.leaving = reason;
+    const auto threads = wire_.threads_with_commands(lease);
+    if (threads.empty() || failure_) return leave(lease);
+    // Codex would end them with SIGKILL, which leaves its sandbox's mount points in the workspace.
+    sweep(marks_of(threads), [this, lease](bool) {
+      if (holders_.contains(lease)) leave(lease);
+      apply_effects();
+    });
+  }
+
+  void leave(codex::Lease lease) {
     if (!spec_.shared) return dismiss();
     if (failure_) return;
+    auto& holder = holders_.at(lease);
     wire_.detach(lease);
-    if (reason.code == ErrorCode::request_timeout) return abandon(lease);
-    found->second.deadline = self_.after(services_.settings.timeouts.interrupt, [this, lease] {
+    if (holder.leaving->code == ErrorCode::request_timeout) return abandon(lease);
+    holder.deadline = self_.after(services_.settings.timeouts.interrupt, [this, lease] {
       abandon(lease);
       apply_effects();
     });
@@ -117,21 +128,30 @@ class Host {
     if (version_ && !codex::unloads_threads(*version_) && ++stuck_threads_ >= max_stuck_threads)
       close_doors();
     if (!released.used_tools && !spec_.reaches_out) return on_swept(released.lease, true);
-    io::Marks marks{{codex::session_mark(holder.session)}};
-    for (const auto& thread : released.threads) marks.ours.insert(codex::thread_mark(thread));
-    for (const auto& thread : wire_.threads()) marks.others.insert(codex::thread_mark(thread));
+    auto marks = marks_of(released.threads);
+    marks.insert(codex::session_mark(holder.session));
+    sweeping_[released.lease] = marks;
+    sweep(std::move(marks), [this, lease = released.lease](bool clean) { on_swept(lease, clean); });
+  }
+
+  static std::set<std::string> marks_of(const std::vector<std::string>& threads) {
+    std::set<std::string> marks;
+    for (const auto& thread : threads) marks.insert(codex::thread_mark(thread));
+    return marks;
+  }
+
+  /// Ends the processes that have one of `ours`, and tells whether all others are somebody's.
+  void sweep(std::set<std::string> ours, std::function<void(bool)> then) {
+    io::Marks marks{std::move(ours), marks_of(wire_.threads())};
     for (const auto& other : holders_)
       marks.others.insert(codex::session_mark(other.second.session));
     // Those of leases whose own sweep is under way are nobody's concern but theirs.
-    for (const auto& sweep : sweeping_)
-      marks.others.insert(sweep.second.begin(), sweep.second.end());
-    sweeping_[released.lease] = marks.ours;
+    for (const auto& other : sweeping_)
+      marks.others.insert(other.second.begin(), other.second.end());
     self_.offload(
         services_.blocking,
         [end_strays = process_->stray_ender(), marks] { return end_strays(marks); },
-        [this, lease = released.lease](Result<bool> clean) {
-          on_swept(lease, clean.ok() && clean.value());
-        });
+        [then = std::move(then)](Result<bool> clean) { then(clean.ok() && clean.value()); });
   }
 
   void on_swept(codex::Lease lease, bool clean) {

@@ -10,16 +10,20 @@ namespace {
 constexpr std::size_t max_held_bytes = 64U << 10U;
 constexpr std::size_t stored_read_bytes = 256U << 10U;
 
-struct Piece {
-  std::string* id = nullptr;
-  std::string* text = nullptr;
-};
-
 /// Null unless the event is a piece of a text.
-Piece piece_of(Event& event) {
+std::string* piece_of(Event& event) {
   return std::visit(
-      [](auto& body) -> Piece {
-        if constexpr (requires { body.id + body.text; }) return {&body.id, &body.text};
+      [](auto& body) -> std::string* {
+        if constexpr (requires { body.id + body.text; }) return &body.text;
+        return nullptr;
+      },
+      event.body);
+}
+
+std::string_view id_of(const Event& event) {
+  return std::visit(
+      [](const auto& body) -> std::string_view {
+        if constexpr (requires { body.id; }) return body.id;
         return {};
       },
       event.body);
@@ -29,10 +33,8 @@ Piece piece_of(Event& event) {
 bool merge(Event& last, Event& next) {
   if (last.body.index() != next.body.index() || last.turn != next.turn || last.agent != next.agent)
     return false;
-  const auto first = piece_of(last);
-  const auto second = piece_of(next);
-  if (first.text == nullptr || *first.id != *second.id) return false;
-  *first.text += *second.text;
+  if (piece_of(last) == nullptr || id_of(last) != id_of(next)) return false;
+  *piece_of(last) += *piece_of(next);
   return true;
 }
 
@@ -50,7 +52,8 @@ class Stream {
         ownership_(std::move(claim.ownership)),
         turn_count_(claim.turns.size()),
         last_seq_(claim.last_seq),
-        stored_seq_(claim.last_seq) {
+        stored_seq_(claim.last_seq),
+        loose_ends_(std::move(claim.loose_ends)) {
     for (const auto& turn : claim.unfinished) open_turns_.push_back(turn.info.id);
   }
 
@@ -116,8 +119,8 @@ class Stream {
 
   void add(Event event) {
     if (event.as<TurnFinished>() != nullptr && std::erase(open_turns_, event.turn) == 0) return;
-    if (const auto [id, text] = piece_of(event); text != nullptr) {
-      const auto begun = begun_secrets_.try_emplace(*id).first;
+    if (auto* text = piece_of(event); text != nullptr) {
+      const auto begun = begun_secrets_.try_emplace(std::string(id_of(event))).first;
       *text = begun->second.redactor.feed(session_->services.secrets, *text);
       if (begun->second.redactor.is_idle()) {
         begun_secrets_.erase(begun);
@@ -127,20 +130,30 @@ class Stream {
       if (text->empty()) return;
     } else if (event.as<Native>() == nullptr) {
       flush_begun_secrets();
+      tie_loose_ends(event);
     }
     hold(std::move(event));
+  }
+
+  /// What an earlier owner left open is settled by the turn's recovery, or else at its end.
+  void tie_loose_ends(const Event& next) {
+    std::erase_if(loose_ends_, [&](const Event& loose) {
+      if (loose.turn != next.turn) return false;
+      if (next.as<TurnFinished>() != nullptr) return hold(loose), true;
+      return loose.type() == next.type() && id_of(loose) == id_of(next);
+    });
   }
 
   void flush_begun_secrets() {
     for (auto& entry : std::exchange(begun_secrets_, {})) {
       auto& [redactor, last] = entry.second;
-      if (!(*piece_of(last).text = redactor.flush()).empty()) hold(std::move(last));
+      if (!(*piece_of(last) = redactor.flush()).empty()) hold(std::move(last));
     }
   }
 
   void hold(Event event) {
     // Only a piece of text can wait for a commit under way.
-    const auto* text = piece_of(event).text;
+    const auto* text = piece_of(event);
     held_bytes_ += text != nullptr ? sizeof(Event) + text->size() : max_held_bytes + 1;
     if (held_.events.empty() || !merge(held_.events.back(), event))
       held_.events.push_back(std::move(event));
@@ -244,6 +257,7 @@ class Stream {
   std::uint64_t turn_count_;
   std::uint64_t last_seq_;
   std::uint64_t stored_seq_;
+  std::vector<Event> loose_ends_;
   std::vector<TurnId> open_turns_;
   std::map<std::string, BegunSecret> begun_secrets_;  ///< By the id of their text.
   Rows held_;  ///< Deltas that came while a commit was under way.

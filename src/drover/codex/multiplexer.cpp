@@ -115,6 +115,15 @@ std::vector<std::string> Multiplexer::threads() const {
   return all;
 }
 
+std::vector<std::string> Multiplexer::threads_with_commands(Lease lease) const {
+  const auto found = tenants_.find(lease);
+  if (found == tenants_.end()) return {};
+  const auto& tenant = found->second;
+  const bool may_run = tenant.open_commands > 0 || tenant.was_interrupted;
+  return may_run && !routes_.at(tenant.threads.at(0)).running_turn ? tenant.threads
+                                                                   : std::vector<std::string>{};
+}
+
 void Multiplexer::call(Lease lease, std::string id, Request request) {
   const auto tenant = tenants_.find(lease);
   if (lease != Lease::none && (tenant == tenants_.end() || tenant->second.stage != Stage::attached))
@@ -260,9 +269,10 @@ void Multiplexer::route_nowhere(const std::string& thread, Message message) {
 
 void Multiplexer::observe(const std::string& thread, Route& route, const std::string& method,
                           const JsonView& params, std::vector<std::string>& subagents) {
+  auto& tenant = tenants_.at(route.lease);
   if (method == "turn/started") {
     route.running_turn = params["turn"]["id"].text();
-    if (tenants_.at(route.lease).stage != Stage::attached) {
+    if (tenant.stage != Stage::attached) {
       call_for(route.lease, thread, interrupt_turn(thread, *route.running_turn));
     }
   } else if (method == "turn/completed") {
@@ -270,13 +280,13 @@ void Multiplexer::observe(const std::string& thread, Route& route, const std::st
     effects_.turn_ended = true;
     // A command can start just as its turn is interrupted, and never get an item.
     if (params["turn"]["status"].text() == "interrupted")
-      tenants_.at(route.lease).used_tools = true;
+      tenant.used_tools = tenant.was_interrupted = true;
   } else if (method == "item/started" || method == "item/completed") {
     const auto item = params["item"];
     const auto type = item["type"].text();
-    if (type != "userMessage" && type != "agentMessage" && type != "reasoning") {
-      tenants_.at(route.lease).used_tools = true;
-    }
+    if (type != "userMessage" && type != "agentMessage" && type != "reasoning")
+      tenant.used_tools = true;
+    if (type == "commandExecution") tenant.open_commands += method == "item/started" ? 1 : -1;
     if (type == "subAgentActivity") subagents.push_back(item["agentThreadId"].text());
     if (type == "collabAgentToolCall") {
       for (const auto& id : item["receiverThreadIds"].items()) subagents.push_back(id.text());

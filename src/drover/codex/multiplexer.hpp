@@ -55,6 +55,9 @@ class Multiplexer {
   /// The threads of the leases that are not released.
   std::vector<std::string> threads() const;
 
+  /// The lease's threads, if commands of theirs may run and its own turn does not.
+  std::vector<std::string> threads_with_commands(Lease lease) const;
+
   /// The reply is delivered with `id` as its own.
   void call(Lease lease, std::string id, Request request);
 
@@ -84,6 +87,8 @@ class Multiplexer {
   struct Tenant {
     Stage stage = Stage::attached;
     bool used_tools = false;
+    bool was_interrupted = false;
+    std::int64_t open_commands = 0;
     std::size_t awaited = 0;  ///< Replies that its release waits for.
     std::vector<std::string> threads;
     std::map<std::string, std::string> open_requests;  ///< The method, by id.

@@ -129,6 +129,18 @@ Mending mend(const codex::Items& held_items, const Account& account) {
   return mending;
 }
 
+std::vector<Event::Body> loose_ends(const Account& account,
+                                    const std::set<std::string>& host_tools) {
+  std::vector<Event::Body> events;
+  std::vector<std::string> unknown;
+  settle_calls(account, host_tools, events, unknown);
+  for (const auto& input : account.inputs) {
+    if (!input.status || input.status == InputStatus::accepted)
+      events.emplace_back(InputReceipt{input.id});
+  }
+  return events;
+}
+
 Resumption resume_turn(const codex::Items& held, Account account, bool ended,
                        const std::set<std::string>& host_tools) {
   Resumption resumption;

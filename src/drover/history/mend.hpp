@@ -19,6 +19,10 @@ struct Mending {
 /// Mending what has been mended finds nothing missing.
 Mending mend(const codex::Items& held, const Account& account);
 
+/// The events that settle what a turn has left open, if it is not to go on.
+std::vector<Event::Body> loose_ends(const Account& account,
+                                    const std::set<std::string>& host_tools);
+
 /// How a turn goes on that Codex or Drover died in.
 struct Continuation {
   bool from_prompt = false;  ///< Nothing of it had happened.

@@ -33,7 +33,8 @@ struct ClaimedSession {
   std::uint64_t last_seq = 0;
   std::vector<TurnInfo> turns;
   std::vector<UnfinishedTurn> unfinished;
-  bool inherits = false;  ///< Whether the claimant is the one to take those up.
+  std::vector<Event> loose_ends{};  ///< Of those turns; for the claimant to fill in.
+  bool inherits = false;            ///< Whether the claimant is the one to take those up.
 };
 
 /// A session's thread on Codex's disk.

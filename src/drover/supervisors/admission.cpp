@@ -1,3 +1,4 @@
+#include <drover/history/mend.hpp>
 #include <drover/launch/choices.hpp>
 #include <drover/messages/settings_json.hpp>
 #include <drover/supervisors/admission.hpp>
@@ -7,6 +8,8 @@
 namespace drover {
 namespace {
 
+constexpr std::string_view tool_prefix = "tools.";
+
 /// The names of the settings whose values are not stored, so that their absence can be noticed.
 json::array unstored_names(const SessionSettings& settings) {
   json::array names;
@@ -14,7 +17,7 @@ json::array unstored_names(const SessionSettings& settings) {
   const JsonView config(settings.config.text);
   for (const auto& member : config.members())
     names.emplace_back(fmt::format("config.{}", member.first));
-  for (const auto& tool : settings.tools) names.emplace_back("tools." + tool.name);
+  for (const auto& tool : settings.tools) names.emplace_back(std::string(tool_prefix) + tool.name);
   return names;
 }
 
@@ -48,13 +51,33 @@ RawJson settings_record(const SessionSettings& settings, const Secrets& secrets)
   return record;
 }
 
+std::vector<Event> loose_ends(io::Store& store, io::SessionKey session) {
+  std::set<std::string> host_tools;
+  const auto record = store.settings(session);
+  for (const auto& item : JsonView(record.text)["unstored"].items()) {
+    if (const auto name = item.text(); name.starts_with(tool_prefix))
+      host_tools.insert(name.substr(tool_prefix.size()));
+  }
+  std::vector<Event> events;
+  for (const auto& turn : store.turns(session)) {
+    if (turn.status || turn.started == 0) continue;
+    for (auto& body :
+         history::loose_ends(history::read_account(store, session, turn), host_tools)) {
+      events.push_back({std::move(body), turn.id});
+    }
+  }
+  return events;
+}
+
 Admitted admit(io::Store& store, const Services& services, const OpenSession& request) {
   auto settings = services.settings.session;
   json::array earlier_names;
+  std::vector<Event> left_open;
   if (const auto key = store.find(request.session)) {
     auto record = parse_json(store.settings(*key).text, "the session's record").as_object();
     const auto earlier = read_session_settings(record["settings"].as_object(), "/");
     earlier_names = record["unstored"].as_array();
+    left_open = loose_ends(store, *key);
     settings = layered(std::move(settings), earlier);
     // A session that has had a process to itself does not join the operator's default group.
     if (earlier.history) settings.group = earlier.group;
@@ -62,6 +85,7 @@ Admitted admit(io::Store& store, const Services& services, const OpenSession& re
   auto choices = choose(services, layered(std::move(settings), request.settings));
   auto claim = store.claim(request.session, settings_record(choices->given, services.secrets),
                            services.claimant);
+  claim.loose_ends = std::move(left_open);
   auto warning = missing_warning(earlier_names, unstored_names(choices->given));
   return {std::move(choices), std::move(claim), std::move(warning)};
 }

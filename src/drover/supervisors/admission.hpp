@@ -14,6 +14,9 @@ struct Admitted {
 /// A session's settings as the journal keeps them.
 RawJson settings_record(const SessionSettings& settings, const Secrets& secrets);
 
+/// The events that settle the open calls and inputs of a session's unfinished turns.
+std::vector<Event> loose_ends(io::Store& store, io::SessionKey session);
+
 /// Lays the request's settings over `current`, checks them and stores them. Throws `Failure` before
 /// it has written anything.
 SharedChoices readmit(io::Store& store, const SessionContext& session, SessionSettings current,

@@ -23,9 +23,11 @@ bool try_cancel(io::Store& store, const SessionId& session, bool asked_before) {
   if (attempt([&] { return store.own(session); }).ok()) {
     // The write lock of this commit keeps any other process from claiming it meanwhile.
     auto seq = store.last_seq(key);
+    auto events = loose_ends(store, key);
     for (const auto& turn : store.turns(key)) {
-      if (turn.status) continue;
-      Event event{TurnFinished{TurnStatus::interrupted}, turn.id};
+      if (!turn.status) events.push_back({TurnFinished{TurnStatus::interrupted}, turn.id});
+    }
+    for (auto& event : events) {
       stamp(event, session, ++seq);
       store.add_event(key, event);
     }
