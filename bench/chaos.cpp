@@ -79,7 +79,7 @@ class Chaos {
     auto last_progress = Clock::now();
     for (std::size_t done = 0, round = 0;; ++round) {
       if (drover_ == 0) start();
-      if (ends_within(Duration(500 + random_() % 2000)) == 0) break;
+      if (ends_within(Duration(200 + random_() % 1200)) == 0) break;
       if (const auto now_done = lines_of(disk_ / "results").size();
           std::exchange(done, now_done) < now_done)
         last_progress = Clock::now();

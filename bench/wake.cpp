@@ -106,7 +106,7 @@ double bare_resume(const Settings& given) {
 
 void measure(std::size_t turns, const std::string& label, SessionSettings chosen) {
   const io::TempDir folder("/var/tmp", "drover-wake-");
-  const scripted::ModelServer model({.deltas = 500});
+  const scripted::ModelServer model({.deltas = 250});
   chosen.cwd = folder.path();
   const Settings settings{
       .state_dir = folder.path() / "state", .session = chosen, .offline_url = model.url()};

@@ -73,9 +73,9 @@ void Steering::look_up(const io::StoredInput& given, bool may_add, Promise<Input
 
 void Steering::add(const io::StoredInput& given, Promise<InputReceipt> promise) {
   if (given.turn != turn_) {
-    const InputReceipt receipt{given.id, InputStatus::withdrawn};
-    publish(*session_, {}, receipt);
-    return promise.deliver(receipt);
+    Input late{given.id, given.input};
+    late.waiting.push_back(std::move(promise));
+    return answer(late, InputStatus::withdrawn, {});
   }
   ++count_;
   open_.emplace_back(Input{given.id, given.input}).waiting.push_back(std::move(promise));
@@ -104,7 +104,7 @@ void Steering::send_stored() {
                 if (sent == open_.end()) return;
                 if (reply.ok()) {
                   sent->state = State::accepted;
-                  answer(*sent, InputStatus::accepted);
+                  answer(*sent, InputStatus::accepted, turn_);
                 } else if (codex::is_refusal(reply.error())) {
                   settle({id, InputStatus::withdrawn});
                 }
@@ -115,24 +115,26 @@ void Steering::send_stored() {
 bool Steering::settle(const InputReceipt& receipt) {
   const auto input = find(receipt.id);
   if (input == open_.end()) return false;
-  answer(*input, receipt.status);
+  answer(*input, receipt.status, turn_);
   open_.erase(input);
   return true;
 }
 
 void Steering::end(bool codex_ended) {
   for (auto& input : std::exchange(open_, {})) {
-    answer(input, codex_ended || input.state == State::stored ? InputStatus::withdrawn
-                                                              : InputStatus::unknown);
+    answer(
+        input,
+        codex_ended || input.state == State::stored ? InputStatus::withdrawn : InputStatus::unknown,
+        turn_);
   }
   turn_ = {};
   disconnect();
 }
 
 /// Callers hear of a receipt once the journal holds it.
-void Steering::answer(Input& input, InputStatus status) {
+void Steering::answer(Input& input, InputStatus status, const TurnId& turn) {
   const InputReceipt receipt{input.id, status};
-  publish(*session_, turn_, receipt);
+  publish(*session_, turn, receipt);
   self_.ask(
       session_->stream, Flush{},
       [receipt, waiting = std::exchange(input.waiting, {})](const Result<Done>& stored) mutable {

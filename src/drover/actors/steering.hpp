@@ -42,7 +42,7 @@ class Steering {
   void look_up(const io::StoredInput& given, bool may_add, Promise<InputReceipt> promise);
   void add(const io::StoredInput& given, Promise<InputReceipt> promise);
   void send_stored();
-  void answer(Input& input, InputStatus status);
+  void answer(Input& input, InputStatus status, const TurnId& turn);
   std::list<Input>::iterator find(const std::string& id);
 
   Self& self_;

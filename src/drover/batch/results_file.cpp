@@ -101,7 +101,16 @@ ResultsFile::ResultsFile(const fs::path& path, TaskQueue& queue) {
   });
 }
 
-void ResultsFile::add(std::string_view line) const { file_.write(std::string(line) + '\n'); }
+void ResultsFile::add(std::string_view line) const {
+  const auto end = lseek(file_.get(), 0, SEEK_END);
+  try {
+    file_.write(std::string(line) + '\n');
+  } catch (const fs::filesystem_error&) {
+    // A disk that is full now may take the next line, which must not follow half of this one.
+    if (end >= 0) std::ignore = ftruncate(file_.get(), end);
+    throw;
+  }
+}
 
 void ResultsFile::tidy() {
   if (std::exchange(has_old_lines_, false)) file_ = rewritten(file_.path(), [](const JsonView&) {});

@@ -23,6 +23,11 @@ class ToolItems {
 
   bool knows(const std::string& id) const { return calls_.contains(id); }
 
+  /// Whether it is a call of this turn that has no result yet.
+  bool runs(const std::string& id) const {
+    return knows(id) && calls_.at(id).state == State::running;
+  }
+
   /// Whether a tool of this turn has no result yet.
   bool busy() const { return running_ > 0; }
 

@@ -40,9 +40,11 @@ void Translator::begin(TurnId turn, std::string codex_turn,
 
 TurnFinished Translator::end() {
   close_step();
-  auto outcome = std::exchange(turn_, {}).outcome;
+  auto ended = std::exchange(turn_, {});
+  auto& outcome = ended.outcome;
+  if (outcome.status == TurnStatus::interrupted) turn_.id = ended.id;
   if (outcome.status != TurnStatus::completed) outcome.text.clear();
-  return outcome;
+  return std::move(outcome);
 }
 
 void Translator::cut_off() {
@@ -154,9 +156,11 @@ bool Translator::translate_any_time(const std::string& method, const JsonView& p
       emit(Notice{"warning", std::move(text)});
   } else if (method == "item/commandExecution/outputDelta" &&
              tools_.knows(params["itemId"].text())) {
-    emit_all(tools_.output(params["itemId"].text(), params["delta"].text()), false);
+    const auto id = params["itemId"].text();
+    emit_all(tools_.output(id, params["delta"].text()), tools_.runs(id));
   } else if (method == "item/completed" && tools_.knows(params["item"]["id"].text())) {
-    emit_all(tools_.completed(params["item"]), false);
+    const bool in_turn = tools_.runs(params["item"]["id"].text());
+    emit_all(tools_.completed(params["item"]), in_turn);
   } else {
     return false;
   }

@@ -34,7 +34,8 @@ class Translator {
   void begin(TurnId turn, std::string codex_turn, const std::vector<std::string>& text_ids = {});
   Signal translate(const Message& message);
 
-  /// Closes the turn and gives Codex's outcome, or `failed` if it gave none.
+  /// Closes the turn and gives Codex's outcome, or `failed` if it gave none. One that was
+  /// interrupted keeps getting the results of its calls, until this is called again.
   TurnFinished end();
 
   /// Ends the open calls of a thread that is lost.
