@@ -3,9 +3,9 @@ drover_layer(messages messages PCH std
   USE Boost::json OpenSSL::Crypto simdjson::simdjson tomlplusplus::tomlplusplus valijson)
 drover_layer(codex codex PCH std LINK drover_messages USE Boost::json)
 drover_layer(io io PCH std LINK drover_messages
-  USE Boost::url Boost::filesystem LibArchive::LibArchive OpenSSL::SSL SQLiteCpp spdlog::spdlog Threads::Threads
+  USE Boost::headers Boost::url Boost::filesystem LibArchive::LibArchive OpenSSL::SSL SQLiteCpp spdlog::spdlog Threads::Threads
   EXCEPT io/keeper.cpp)
-drover_layer(launch launch PCH std LINK drover_codex drover_io USE SQLiteCpp
+drover_layer(launch launch PCH std LINK drover_codex drover_io USE Boost::json SQLiteCpp
   EXCEPT launch/sandbox_shim.cpp)
 
 # Two small programs that `launch/embedded.cpp` carries.
@@ -14,6 +14,7 @@ add_executable(drover_keeper io/keeper.cpp)
 foreach(helper drover_shim drover_keeper)
   set_target_properties(${helper} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
   target_compile_options(${helper} PRIVATE ${drover_warnings} -O2 -fno-exceptions)
+  target_include_directories(${helper} PRIVATE ${PROJECT_SOURCE_DIR}/src)
   target_link_options(${helper} PRIVATE -static -s)
   add_dependencies(drover_launch ${helper})
   set_property(SOURCE launch/embedded.cpp APPEND PROPERTY OBJECT_DEPENDS ${CMAKE_CURRENT_BINARY_DIR}/${helper})

@@ -65,8 +65,8 @@ TEST_CASE_METHOD(Simulation, "every server request gets exactly one well-formed 
       CHECK_THAT(codex.responses[0], Catch::StartsWith(j(fmt::format("{{'id':{},{}", id, reply))));
     }
   }
-  CHECK(all<ApprovalRequested>(events()).size() == 10);
-  CHECK(all<ApprovalResolved>(events()).size() == 10);
+  CHECK(all<ApprovalRequested>(events()).size() == 4);
+  CHECK(all<ApprovalResolved>(events()).size() == 4);
   CHECK_FALSE(finished());
 }
 

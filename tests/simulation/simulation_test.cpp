@@ -20,6 +20,7 @@ class Run {
       settings_[id] = {.history = chance(2) ? History::native : History::journal,
                        .tools = {{.name = "ask"}}};
       if (!chance(3)) settings_[id].group = "g";
+      if (chance(3)) settings_[id].tools[0].permission = Permission::ask;
       if (chance(8)) settings_[id].recovery = Recovery::fail;
     }
     start();
@@ -30,14 +31,15 @@ class Run {
     settle();
   }
 
-  /// Gives what happened, without the times.
+  /// Gives what happened, without the times and the approvals, whose ids are random.
   std::string check(bool told = false) {
     std::string story;
     REQUIRE(unanswered_ == 0);
     for (const auto& id : sessions) {
       const auto events = world_->events(id);
       for (const auto& event : events)
-        story += id + ' ' + event.json.substr(event.json.find("type") - 1) + '\n';
+        if (!event.type().starts_with("approval."))
+          story += id + ' ' + event.json.substr(event.json.find("type") - 1) + '\n';
     }
     if (told) std::cout << story;
     for (const auto& id : sessions) check_session(id, world_->events(id));
@@ -64,6 +66,13 @@ class Run {
     }
     world_ = std::move(next);
     unanswered_ = 0;
+    // A caller whose answer was lost with Drover gives it again.
+    for (const auto& [id, lines] : shown_) {
+      for (const auto& line : lines) {
+        if (JsonView(line)["asks"].is_true())
+          approvals_.push_back({{id}, JsonView(line)["id"].text(), Decision::allow});
+      }
+    }
     outside_.state = world_->scratch / "state";
     world_->on_launch = [this](const auto& pipes) { codexes_.emplace_back(pipes, outside_); };
     for (const auto& id : sessions) {
@@ -89,6 +98,8 @@ class Run {
     send(ReadEvents{{id}, shown_[id].size()}, [this, id](const EventBatch& batch) {
       for (const auto& event : *batch.events) {
         shown_[id].push_back(event.json);
+        if (const auto* request = event.as<ApprovalRequested>())
+          approvals_.push_back({{id}, request->id, Decision::allow});
         if (const auto* call = event.as<ToolCall>(); call != nullptr && call->host)
           calls_.push_back({{id}, call->id, {true, "ok"}});
       }
@@ -140,6 +151,7 @@ class Run {
   }
 
   void answer_calls() {
+    for (auto& answer : std::exchange(approvals_, {})) send(std::move(answer), [](Done) {});
     for (auto& answer : std::exchange(calls_, {}))
       send(std::move(answer), [](const ToolReceipt&) {});
   }
@@ -156,7 +168,7 @@ class Run {
     world_->journal_stalled = false;
     for (auto& codex : codexes_) codex.frozen = false;
     for (int calm = 0; calm < 24; ++calm) {
-      while (step() || !calls_.empty()) {
+      while (step() || !calls_.empty() || !approvals_.empty()) {
         answer_calls();
         calm = 0;
       }
@@ -199,13 +211,14 @@ class Run {
     REQUIRE(events.back().type() == TurnFinished::type);
     REQUIRE(all<TurnFinished>(events).size() == 1);
     REQUIRE(all<TurnStarted>(events).size() <= 1);
+    REQUIRE(all<ApprovalRequested>(events).size() == all<ApprovalResolved>(events).size());
     std::set<std::string> steps;
     for (const auto& call : all<ToolCall>(events)) {
       CAPTURE(call.id);
       REQUIRE(steps.insert(JsonView(call.input.text)["command"].text()).second);
       REQUIRE(std::ranges::count(all<ToolResult>(events), call.id, &ToolResult::id) == 1);
       REQUIRE(std::ranges::count(all<ToolReceipt>(events), call.id, &ToolReceipt::id) ==
-              (call.host ? 1 : 0));
+              (call.name == "ask" ? 1 : 0));
     }
   }
 
@@ -238,6 +251,7 @@ class Run {
   std::map<std::string, std::map<TurnId, std::string>> accepted_;
   std::map<std::string, std::set<std::string>> steered_;
   std::vector<AnswerTool> calls_;
+  std::vector<AnswerApproval> approvals_;
   int life_ = 0;
   int restarts_ = 0;
   int names_ = 0;

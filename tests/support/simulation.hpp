@@ -123,11 +123,19 @@ class Simulation : public VirtualTime, launch::Provisioner {
   void ready() override {}
   io::Command prepare(const launch::HostSpec& host) override { return {{host.home}}; }
   void adopt(const launch::HostSpec& /*host*/) override {}
+  const std::vector<Model>& models() override { return models_; }
+  io::Command tool_command(const SessionId& /*session*/, const codex::Choices& /*choices*/,
+                           const Tool& tool) override {
+    return {tool.command};
+  }
+  void grant(const SessionId& /*session*/, const codex::Choices& /*choices*/,
+             const std::string& /*thread*/, const std::string& /*command*/) override {}
   void connection_lost(const codex::Provider& /*provider*/) override {}
   bool is_reachable(const codex::Provider& /*provider*/, Duration /*deadline*/) override {
     return reachable;
   }
 
+  std::vector<Model> models_;
   std::deque<io::Job> jobs_;
   std::deque<io::Job> commits_;
   io::Journal journal_;

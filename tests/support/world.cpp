@@ -45,7 +45,11 @@ Background::Background(const io::Command& command) {
 
 std::string Background::wait_for(const std::string& text) {
   std::unique_lock lock(mutex_);
-  const auto end = [&] { return output_.find('\n', output_.find(text)); };
+  const auto end = [&] {
+    return output_.find(text) == std::string::npos
+               ? std::string::npos
+               : output_.find('\n', output_.find(text) + text.size());
+  };
   changed_.wait_for(lock, patience, [&] { return closed_ || end() != std::string::npos; });
   CAPTURE(text, output_);
   REQUIRE(end() != std::string::npos);

@@ -130,6 +130,9 @@ TEST_CASE_METHOD(World, "a batch that was killed finishes what it began, and not
   CHECK_THAT(unrelated.exit.errors,
              Contains("wait for `drover batch --out " + (workspace / "out").string()));
   CHECK(drover({"batch", "-", "--out", "other"}, task("b", "x")).exit.code == 0);
+  CHECK(drover({"batch", "t", "--out", "out", "--codex", "/bin/false", "--set",
+                "data_dir=" + (scratch / "data").string()})
+            .exit.code == 1);
   CHECK(requests().size() == 8);
 
   scratch.write("workspace/t", task("quick", "a") + slow("b") + task("late", "d"));

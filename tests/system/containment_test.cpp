@@ -125,7 +125,7 @@ TEST_CASE_METHOD(World,
 
 TEST_CASE_METHOD(World, "nothing outlives Codex, Drover or a keeper, for a user with no rights") {
   EACH_CODEX();
-  const std::string victim = GENERATE("codex", "drover", "keeper");
+  const std::string victim = GENERATE("codex", "drover", "keeper", "both");
   const std::string sandbox = GENERATE("workspace-write", "full-access");
   CAPTURE(victim, sandbox);
   const Sleeper sleeper;
@@ -141,17 +141,22 @@ TEST_CASE_METHOD(World, "nothing outlives Codex, Drover or a keeper, for a user 
   if (victim == "codex") {
     kill_codex(state);
   } else {
-    kill(victim == "drover" ? drover.process().id() : io::children_of(drover.process().id()).at(0),
-         SIGKILL);
+    const int keeper = io::children_of(drover.process().id()).at(0);
+    if (victim != "keeper") kill(drover.process().id(), SIGKILL);
+    // Within the time that a command gets to heed SIGTERM.
+    if (victim == "both") eventually([&] { return codex_processes(state).empty(); });
+    if (victim != "drover" &&
+        std::ranges::count(processes_with(state.string(), "environ"), keeper) > 0)
+      kill(keeper, SIGKILL);
   }
   CHECK(eventually([&] {
     return processes_with(sleeper.command()).empty() &&
            processes_with(state.string(), "environ").empty();
   }));
-  CHECK(drover.wait().exit.code == (victim == "drover" ? -1 : 1));
+  CHECK(drover.wait().exit.code == (victim == "drover" || victim == "both" ? -1 : 1));
   // When its stdin closes, Codex may be first to kill a sandbox, which then leaves its mount
   // points.
-  if (victim != "drover") CHECK(fs::is_empty(workspace));
+  if (victim == "codex" || victim == "keeper") CHECK(fs::is_empty(workspace));
 }
 
 TEST_CASE_METHOD(World, "many sessions with MCP servers come and go, and leave nothing") {

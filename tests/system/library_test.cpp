@@ -5,45 +5,6 @@
 using namespace drover;
 using namespace drover::test;
 
-TEST_CASE_METHOD(World, "host tools run as functions or are answered by the caller") {
-  EACH_CODEX();
-  const auto twice = [](const RawJson& arguments) {
-    const auto n = JsonView(arguments.text)["n"].integer().value();
-    if (n < 0) throw std::runtime_error("no negatives");
-    return n == 0 ? std::string(100'000, 'x') : std::to_string(2 * n);
-  };
-  const RawJson schema{j("{'type':'object','required':['n']}")};
-  Engine engine(settings());
-  auto session =
-      engine.open({}, {.tools = {{"twice", "Doubles n.", schema, twice}, {"ask", "Asks."}}});
-  Events events;
-  const auto call = [&](const std::string& name, const std::string& arguments) {
-    events.clear();
-    return session
-        .submit(script("{'call':'" + name + "','arguments':" + arguments + "}"),
-                [&](const Event& event) {
-                  events.push_back(event);
-                  const auto* asked = event.as<ToolCall>();
-                  if (asked != nullptr && asked->host)
-                    session.answer_tool(asked->id, {true, "from the caller"}).get();
-                })
-        .get()
-        .text;
-  };
-  CHECK(call("twice", "{'n':21}") == "42");
-  CHECK(outline(events) ==
-        "turn.queued turn.started tool.call tool.result tool.receipt step.finished text.delta "
-        "step.finished turn.finished");
-  CHECK(only<ToolReceipt>(events).status == ReceiptStatus::applied);
-  CHECK_FALSE(only<ToolReceipt>(events).truncated);
-  CHECK(call("twice", "{'n':0}").size() < 100'000);
-  CHECK(only<ToolReceipt>(events).truncated);
-  CHECK(call("twice", "{'n':-1}") == "no negatives");
-  CHECK_FALSE(only<ToolResult>(events).ok);
-  CHECK_THAT(call("twice", "{}"), Contains("does not match its schema"));
-  CHECK(call("ask", "{}") == "from the caller");
-}
-
 TEST_CASE_METHOD(World, "a reader that is stuck slows nobody, and later misses nothing") {
   Engine engine(settings());
   auto session = engine.open();
@@ -90,6 +51,18 @@ TEST_CASE_METHOD(World, "a closed session's thread is released, and it can be op
   // Another process can resume it only once the first has unloaded it.
   CHECK(answer("two", {"--session", "s"}) == "Scripted answer 2 to: two");
   CHECK(engine.open("s").submit("three").get().text == "Scripted answer 3 to: three");
+}
+
+TEST_CASE_METHOD(World, "a destroyed session's handle has no hold on the next one of its name") {
+  Engine engine(settings());
+  auto old = engine.open("s");
+  auto twin = std::async(std::launch::async, [&] { engine.destroy("s"); });
+  engine.destroy("s");
+  twin.get();
+  auto next = engine.open("s");
+  CHECK(code_of(old.submit("late").get()) == ErrorCode::closed);
+  old.close();
+  CHECK(next.submit("one").get().text == "Scripted answer 1 to: one");
 }
 
 TEST_CASE_METHOD(World, "futures are kept when the engine goes first") {

@@ -116,6 +116,9 @@ TEST_CASE_METHOD(World, "a thread that is gone is rebuilt with a notice, or is a
   SECTION("deleted") { fs::remove(rollout); }
   SECTION("emptied") { io::replace_file(rollout, ""); }
   SECTION("overwritten") { io::replace_file(rollout, "garbage\n"); }
+  SECTION("with a line cut short") {
+    sh(fmt::format("sed -i '/function_call_output/s/.\\{{30\\}}$//' {}", rollout.string()));
+  }
   SECTION("with its whole home") { fs::remove_all(state / "homes"); }
 
   CHECK(code_of(only<TurnFinished>(
@@ -173,6 +176,20 @@ TEST_CASE_METHOD(World, "a session resumes from its mount alone, which holds no 
   fs::rename(state, operators.state_dir);
   CHECK(Engine(operators).open("a").submit("two").get().text == "Scripted answer 2 to: two");
   CHECK(all<Notice>(Engine(operators).events("a", 0)).empty());
+  CHECK(drover({"sessions", "destroy", "a", "--state-dir", operators.state_dir}).exit.code == 0);
+  CHECK(files_named(operators.state_dir, ".sqlite").size() == 2);
+}
+
+TEST_CASE_METHOD(World, "a copy of the state folder goes its own way") {
+  EACH_CODEX();
+  answer("one", {"--session", "s", "--set", "session.resume=strict", "--set", "session.group=g"});
+  const auto copy = (scratch / "copy").string();
+  sh(fmt::format("cp -a {} {}", state.string(), copy));
+  CHECK(answer("in-the-copy", {"--session", "s", "--state-dir", copy}) ==
+        "Scripted answer 2 to: in-the-copy");
+  CHECK(files_holding(state, "in-the-copy").empty());
+  CHECK(drover({"sessions", "destroy", "s", "--state-dir", copy}).exit.code == 0);
+  CHECK(answer("two", {"--session", "s"}) == "Scripted answer 2 to: two");
 }
 
 TEST_CASE_METHOD(World, "a home keeps no logs, however long the stream") {

@@ -11,6 +11,9 @@ std::size_t lines_in(const fs::path& file) {
   return fs::exists(file) ? lines_of(contents(file)).size() : 0;
 }
 
+const std::string in_background =
+    "{'call':'exec_command','arguments':{'cmd':'sleep 100','yield_time_ms':250}}";
+
 /// Two finished steps, and an answer that breaks off the first time.
 std::string three_steps(const std::string& name = "a") {
   return script(
@@ -148,6 +151,26 @@ TEST_CASE_METHOD(World, "a program that was killed takes up its turns, and no ot
   CHECK(contents(workspace / "a") == "1\n2\n");
   CHECK(only<Notice>(stored(session.id.value)).abandoned.size() == 1);
   CHECK(conversation_in(last_request()) == conversation_in(requests().at(2).body));
+}
+
+TEST_CASE_METHOD(World, "a command in front is no stall, and one in the background hides none") {
+  EACH_CODEX();
+  const auto events = turn(script("{'run':'sleep 2'}," + in_background + ",{'hang':true}"),
+                           {"--set", "timeouts.stall=1.5"});
+  CHECK(all<ToolResult>(events).at(0).ok);
+  CHECK(code_of(only<TurnFinished>(events)) == ErrorCode::stalled);
+}
+
+TEST_CASE_METHOD(World, "the model is told that its background command was cut off") {
+  EACH_HISTORY();
+  Engine engine(settings());
+  auto session = engine.open("s", {.history = history});
+  const Recorder seen(session);
+  auto turn = session.submit(script(in_background + ",{'say':'Done.','hang':'once'}"));
+  seen.await(TextDelta::type);
+  kill_codex(state);
+  CHECK(turn.get().text == "Done.");
+  CHECK_THAT(last_request(), Contains("were cut off, and their outcome is unknown: call_1_1"));
 }
 
 TEST_CASE_METHOD(World, "an endpoint that takes the request and sends nothing is a stall") {

@@ -31,6 +31,24 @@ TEST_CASE_METHOD(World, "another process lists, follows and cancels a running se
              Contains("stopped") && Contains("turn t2         interrupted"));
 }
 
+TEST_CASE_METHOD(World, "another process hears that its cancel is unconfirmed") {
+  const Sleeper stray;
+  const Sleeper neighbour;
+  const auto task = [](const std::string& line, const char* model) {
+    return JsonWriter().add("prompt", running(line)).add("model", model).done().text + '\n';
+  };
+  const auto tasks = task(fmt::format("(env -i setsid {0} &); {0}", stray.command()), "gpt-5.5") +
+                     task(neighbour.command(), "other");
+  const Background batch(command({"batch", scratch.write("t", tasks), "--sandbox", "full-access"}));
+  REQUIRE(eventually([&] { return stray.count() == 2 && neighbour.count() == 1; }));
+  for (const auto& session : Engine(settings()).list()) {
+    if (JsonView(session.settings.text)["model"].text() == "other") continue;
+    const auto result = drover({"sessions", "cancel", session.id.value});
+    CHECK(result.exit.code == 1);
+    CHECK_THAT(result.exit.errors, Contains("may still run"));
+  }
+}
+
 TEST_CASE_METHOD(World, "a cancel ends the turns of an owner that was killed") {
   Background batch(command(
       {"batch", scratch.write("t", JsonWriter().add("prompt", script("{'hang':true}")).done().text),

@@ -38,7 +38,7 @@ void run_stock_codex(const World& world, const std::string& sandbox) {
       fmt::format(R"(
       approval_policy = "on-request"
       allow_login_shell = false
-      features = {{ plugins = false, apps = false, api_key_model_discovery = false }}
+      features = {{ plugins = false, apps = false, goals = false, api_key_model_discovery = false }}
       analytics.enabled = false
       model_provider = "stock"
       model_providers.stock = {{ name = "stock", base_url = "{}" }}
@@ -50,8 +50,8 @@ void run_stock_codex(const World& world, const std::string& sandbox) {
   Background codex({{install_codex(world.settings()), "app-server"}, environment});
   codex.process().write(codex::encode(1, codex::initialize()));
   JsonWriter params;
-  // Codex 0.153 offers its goal tools only in a thread on disk.
-  params.add("cwd", world.workspace.string()).add("ephemeral", world.version == "0.153.4");
+
+  params.add("cwd", world.workspace.string());
   codex.process().write(codex::encode(2, {"thread/start", params.done()}));
   const auto thread = JsonView(codex.wait_for(j("{'id':2,")))["result"]["thread"]["id"].text();
   std::uint64_t id = 2;

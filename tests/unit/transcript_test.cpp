@@ -73,3 +73,11 @@ TEST_CASE("whatever part of a turn is held, mending completes it once") {
     REQUIRE(history::mend(held, account).missing.empty());
   }
 }
+
+TEST_CASE("an imported call with no result gets one in its place") {
+  const auto beginning = history::imported(
+      {{Role::assistant, {ToolCall{"c", "tool", {"{}"}}}}, {Role::user, {TextPart{"next"}}}}, {});
+  REQUIRE(beginning.items.size() == 3);
+  CHECK(JsonView(beginning.items[1].text)["output"].text() == unknown_outcome);
+  CHECK(beginning.messages.size() == 3);
+}

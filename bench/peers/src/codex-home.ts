@@ -15,6 +15,7 @@ env_key = "OPENAI_API_KEY"
 [features]
 api_key_model_discovery = false
 apps = false
+goals = false
 plugins = false
 shell_snapshot = false
 

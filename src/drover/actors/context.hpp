@@ -3,6 +3,7 @@
 #include <drover/actors/self.hpp>
 #include <drover/codex/thread_config.hpp>
 #include <drover/io/journal.hpp>
+#include <drover/io/relay.hpp>
 #include <drover/launch/provisioner.hpp>
 #include <drover/messages/secrets.hpp>
 
@@ -52,6 +53,7 @@ struct Services {
   io::Executor blocking;   ///< For Drover's own work that may block.
   io::Executor user_code;  ///< For host tools and callbacks, which may block for long.
   io::Claimant claimant{};
+  io::Relay* relay = nullptr;
   Address pool{};
   Address records{};
   mutable std::atomic<std::uint64_t> last_lease{};

@@ -10,6 +10,7 @@
 #include <drover/codex/multiplexer.hpp>
 #include <drover/history/mend.hpp>
 #include <drover/messages/commands.hpp>
+#include <drover/messages/policy.hpp>
 
 namespace drover {
 
@@ -128,26 +129,62 @@ struct OpenThread {
 
 caf::actor spawn_thread(caf::actor_system& system, SessionHandle session, bool is_new);
 
-// -- Receipts: host tools. Also takes `AnswerTool` ----------------------------------------------
+// -- Receipts: host tools and the gate. Also takes `AnswerTool` and `AnswerApproval` ------------
 
+/// Codex calls a host tool: by a request, or else through the relay.
 struct ToolRequested {
   TurnId turn;
-  codex::Message request;
+  std::string agent;
+  ToolCall call;
+  std::string request_id{};
   codex::Lease lease{};
 };
 
-/// Codex's completed item for a dynamic tool. Answered once its events are published.
+/// It runs nothing by itself: it only fetches the answer for a `ToolRequested`.
+struct RelayCalled {
+  io::RelayCall call;
+};
+
+/// Codex's completed item for a host tool. Answered once its events are published.
 struct ToolEnded {
   using Reply = Done;
   RawJson item;
 };
 
-/// Gives every open call its receipt, and then answers.
-struct SettleTools {
-  using Reply = Done;
+struct Verdict {
+  Decision decision = Decision::deny;
+  std::string by;
+  RawJson content{"{}"};
 };
 
-caf::actor spawn_receipts(caf::actor_system& system, SessionHandle session);
+/// Takes one of Codex's own calls through the gate. Fails if its process is given up first.
+struct Consult {
+  using Reply = Verdict;
+  TurnId turn;
+  std::string agent;
+  Subject subject;
+};
+
+/// To the turn actor, now and then: so many calls have been waiting for an approval for long.
+struct LongWait {
+  std::size_t calls = 0;
+};
+
+/// Unless all are decided by now, which it tells, decisions are kept for the calls' repeats.
+struct Park {
+  using Reply = bool;
+};
+
+/// Gives every open call its receipt, and answers once their commands have ended. At the end of the
+/// turn it refuses the open approvals; else it answers only once they are decided.
+struct SettleTools {
+  using Reply = Done;
+  bool ends_turn = true;
+};
+
+/// `approvals` are the events from which the gate knows a turn that goes on.
+caf::actor spawn_receipts(caf::actor_system& system, SessionHandle session,
+                          std::vector<Event> approvals);
 
 // -- Turn: the queue and the running turn. Takes the commands that run or steer turns -----------
 
@@ -156,9 +193,8 @@ struct Reconfigure {
   SharedChoices choices;
 };
 
-/// The `unfinished` turns go on if it `inherits` them, and fail if not.
 caf::actor spawn_turn(caf::actor_system& system, SessionHandle session,
-                      std::vector<io::UnfinishedTurn> unfinished, bool inherits);
+                      std::vector<io::UnfinishedTurn> unfinished);
 
 // -- Stream: numbers, stores and serves events. Also takes `ReadEvents` -------------------------
 

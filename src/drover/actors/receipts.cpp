@@ -1,4 +1,5 @@
-#include <drover/actors/protocol.hpp>
+#include <drover/actors/gate.hpp>
+#include <drover/actors/tool_runs.hpp>
 #include <drover/codex/receipt_ledger.hpp>
 #include <drover/codex/server_requests.hpp>
 #include <drover/messages/schema.hpp>
@@ -10,74 +11,147 @@ namespace {
 
 using Submission = codex::ReceiptLedger::Submission;
 
-/// Runs a session's host tools, and gives each call one `tool.call`, `tool.result` and receipt.
+/// The relay's calls that have outrun Codex's word of them.
+constexpr std::size_t max_early_calls = 256;
+
+ToolAnswer unavailable() { return {false, "This tool is not available here."}; }
+
+/// Takes a session's host tools through the gate, runs them, and gives each call one `tool.call`,
+/// `tool.result` and receipt.
 class Receipts {
  public:
-  Receipts(Self& self, SessionHandle session) : self_(self), session_(std::move(session)) {}
+  Receipts(Self& self, SessionHandle session, const std::vector<Event>& approvals)
+      : self_(self),
+        session_(std::move(session)),
+        gate_(self, session_, approvals),
+        runs_(self, session_) {}
 
   caf::behavior make_behavior() {
     return {
         [this](const ToolRequested& requested) { on_requested(requested); },
+        [this](RelayCalled& called) { on_relayed(std::move(called.call)); },
         [this](const AnswerTool& given) { on_answer(given.call, given.answer); },
+        [this](const AnswerApproval& given) {
+          gate_.answer(given, self_.promise<AnswerApproval>());
+        },
+        [this](Consult& question) {
+          gate_.consult(std::move(question),
+                        [promise = shared_promise<Consult>()](Result<Verdict> verdict) {
+                          promise->deliver(std::move(verdict));
+                        });
+        },
+        [this](Park) { return Result(gate_.detach()); },
         [this](const ToolEnded& ended) {
           settle(ledger_.confirm(JsonView(ended.item.text)));
           return Result(Done{});
         },
-        [this](SettleTools) {
-          while (!open_.empty()) settle(ledger_.abandon(open_.begin()->first));
-          return Result(Done{});
-        },
+        [this](SettleTools request) { on_settle(request.ends_turn); },
     };
   }
 
  private:
   struct OpenCall {
-    TurnId turn;
-    std::string request_id;
-    codex::Lease lease{};
+    ToolRequested asked;
+    std::function<void(ToolAnswer)> reply{};  ///< Null until the relay has the call too.
+    bool at_gate = false;
+    bool announced = false;
     std::optional<ToolAnswer> answer{};
     Timer deadline{};
     std::vector<Promise<ToolReceipt>> waiting{};
   };
 
-  void on_requested(const ToolRequested& requested) {
-    const JsonView params(requested.request.body.text);
-    const ToolCall call{params["callId"].text(), params["tool"].text(), params["arguments"].copy()};
-    const auto choices = session_->choices.get();
-    const auto& tools = choices->given.tools;
-    const auto tool = std::ranges::find(tools, call.name, &Tool::name);
-    if (tool == tools.end() ||
-        !ledger_.open(call.id, call.name, codex::tool_output_limit(choices->given))) {
-      return tell(session_->process,
-                  SendResponse{requested.request.id, codex::answer(codex::tool_call_method),
-                               requested.lease});
-    }
-    auto& open = open_[call.id] = {requested.turn, requested.request.id, requested.lease};
-    open.deadline = self_.after(timeouts().tool, [this, id = call.id] {
-      submit(id, {false, "The tool gave no answer in time."});
-    });
+  struct EarlyCall {
+    io::RelayCall call;
+    Timer deadline;
+  };
 
-    auto input =
-        attempt([&] { return matching_schema(tool->input_schema, call.input.text, "the input"); });
-    publish(*session_, open.turn,
-            ToolCall{call.id, call.name, call.input, input.ok() && !tool->function});
-    if (!input.ok()) {
-      submit(call.id, {false, input.error().message});
-    } else if (tool->function) {
-      run({choices, &*tool}, call, open.turn);
-    }
+  template <class Message>
+  std::shared_ptr<Promise<typename Message::Reply>> shared_promise() {
+    return std::make_shared<Promise<typename Message::Reply>>(self_.promise<Message>());
   }
 
-  void run(std::shared_ptr<const Tool> tool, const ToolCall& call, const TurnId& turn) {
-    self_.offload(
-        session_->services.user_code,
-        [tool = std::move(tool), input = call.input] { return tool->function(input); },
-        [this, id = call.id, turn](Result<std::string> output) {
-          // A later turn may use the id again.
-          const auto open = open_.find(id);
-          if (open == open_.end() || open->second.turn != turn) return;
-          submit(id, {output.ok(), output.ok() ? output.value() : output.error().message});
-        });
+  void on_requested(const ToolRequested& requested) {
+    const auto& id = requested.call.id;
+    std::function<void(ToolAnswer)> reply;
+    if (!requested.request_id.empty()) {
+      reply = [this, request = requested.request_id,
+               lease = requested.lease](const ToolAnswer& answer) {
+        tell(session_->process, SendResponse{request, codex::tool_response(answer), lease});
+      };
+    }
+    const auto choices = session_->choices.get();
+    const bool offered =
+        std::ranges::count(choices->given.tools, requested.call.name, &Tool::name) > 0;
+    if (!offered || requested.turn.empty() ||
+        !ledger_.open(id, requested.call.name, codex::tool_output_limit(choices->given))) {
+      if (reply) reply(unavailable());
+      return;
+    }
+    auto& open = open_[id] = {requested, std::move(reply)};
+    if (open.reply) return begin(open);
+    if (auto early = early_.extract(id)) on_relayed(std::move(early.mapped().call));
+  }
+
+  void on_relayed(io::RelayCall call) {
+    const auto id = call.id;
+    const auto open = open_.find(id);
+    if (open != open_.end() && !open->second.reply && open->second.asked.call.name == call.tool) {
+      open->second.reply = std::move(call.reply);
+      return begin(open->second);
+    }
+    if (id.empty() || open != open_.end() || early_.contains(id) ||
+        early_.size() >= max_early_calls)
+      return call.reply(unavailable());
+    early_[id] = {std::move(call), self_.after(timeouts().request, [this, id] {
+                    early_.extract(id).mapped().call.reply(unavailable());
+                  })};
+  }
+
+  void begin(OpenCall& open) {
+    const auto choices = session_->choices.get();
+    const auto& call = open.asked.call;
+    const std::shared_ptr<const Tool> tool(
+        choices, &*std::ranges::find(choices->given.tools, call.name, &Tool::name));
+    const auto input =
+        attempt([&] { return matching_schema(tool->input_schema, call.input.text, "the input"); });
+    // The caller hears of its own tool only once it may run.
+    if (!input.ok() || !tool->is_callers()) announce(open, false);
+    if (!input.ok()) return static_cast<void>(submit(call.id, {false, input.error().message}));
+
+    open.at_gate = true;
+    Subject subject{{{}, "tool", call.id, call.input, call.name},
+                    first_text(call.input),
+                    true,
+                    tool->read_only,
+                    tool->permission};
+    gate_.consult({open.asked.turn, open.asked.agent, std::move(subject)},
+                  [this, id = call.id, turn = open.asked.turn, tool](Result<Verdict> verdict) {
+                    const auto entry = open_.find(id);
+                    // A later turn may use the id again.
+                    if (verdict.ok() && entry != open_.end() && entry->second.asked.turn == turn)
+                      on_verdict(entry->second, tool, verdict.value());
+                  });
+  }
+
+  void on_verdict(OpenCall& open, const std::shared_ptr<const Tool>& tool, const Verdict& verdict) {
+    const auto id = open.asked.call.id;
+    const bool allowed = verdict.decision == Decision::allow;
+    open.at_gate = false;
+    announce(open, allowed);
+    if (!allowed) return static_cast<void>(submit(id, {false, refusal_text(verdict.by)}));
+    open.deadline = self_.after(
+        timeouts().tool, [this, id] { submit(id, {false, "The tool gave no answer in time."}); });
+    if (tool->is_callers()) return;
+    runs_.start(open.asked.call, tool, [this, id](ToolAnswer answer) {
+      if (answer.output.size() > max_tool_output_bytes) answer = {false, too_long().message};
+      submit(id, answer);
+    });
+  }
+
+  void announce(OpenCall& open, bool for_caller) {
+    if (std::exchange(open.announced, true)) return;
+    open.asked.call.host = for_caller;
+    publish(*session_, open.asked.turn, open.asked.call, open.asked.agent);
   }
 
   Submission submit(const std::string& id, const ToolAnswer& answer) {
@@ -85,8 +159,8 @@ class Receipts {
     if (submission != Submission::send) return submission;
     auto& open = open_.at(id);
     open.answer = answer;
-    tell(session_->process,
-         SendResponse{open.request_id, codex::tool_response(answer), open.lease});
+    open.reply(answer);
+    runs_.stop(id);
     // An answer that may or may not have been applied is never sent again.
     open.deadline = self_.after(timeouts().request, [this, id] {
       tell(session_->process, DropLease{{ErrorCode::delivery_unknown,
@@ -97,44 +171,70 @@ class Receipts {
 
   void on_answer(const std::string& id, const ToolAnswer& answer) {
     auto promise = self_.promise<AnswerTool>();
-    const auto submission = submit(id, answer);
+    if (answer.output.size() > max_tool_output_bytes) return promise.deliver(too_long());
+    const auto open = open_.find(id);
+    const auto submission = open != open_.end() && !open->second.asked.call.host
+                                ? Submission::unknown_call
+                                : submit(id, answer);
     if (submission == Submission::unknown_call) {
-      promise.deliver(Error{ErrorCode::not_found, fmt::format("there is no tool call `{}`", id)});
+      promise.deliver(
+          Error{ErrorCode::not_found, fmt::format("no tool call `{}` waits for an answer", id)});
     } else if (submission == Submission::conflict) {
       promise.deliver(Error{ErrorCode::conflict, fmt::format("`{}` has another answer", id)});
     } else if (const auto receipt = ledger_.receipt(id)) {
       promise.deliver(*receipt);
     } else {
-      open_.at(id).waiting.push_back(std::move(promise));
+      open->second.waiting.push_back(std::move(promise));
     }
+  }
+
+  void on_settle(bool ends_turn) {
+    ends_turn ? gate_.end_turn() : static_cast<void>(gate_.detach());
+    while (!open_.empty()) settle(ledger_.abandon(open_.begin()->first));
+    for (auto& entry : std::exchange(early_, {})) entry.second.call.reply(unavailable());
+    runs_.await_ends([this, promise = shared_promise<SettleTools>()] {
+      gate_.await_decisions([promise] { promise->deliver(Done{}); });
+    });
   }
 
   void settle(const std::optional<ToolReceipt>& receipt) {
     if (!receipt) return;
     auto entry = open_.extract(receipt->id);
     auto& open = entry.mapped();
-    auto answer = open.answer.value_or(ToolAnswer{false, std::string(unknown_outcome)});
-    if (!open.answer) {
-      tell(session_->process,
-           SendResponse{open.request_id, codex::tool_response(answer), open.lease});
-    }
-    publish(*session_, open.turn, ToolResult{receipt->id, answer.ok, std::move(answer.output)});
-    publish(*session_, open.turn, *receipt);
+    runs_.stop(receipt->id);
+    auto answer = open.answer
+                      ? std::move(*open.answer)
+                      : ToolAnswer{false, std::string(open.at_gate ? not_run : unknown_outcome)};
+    if (!open.answer && open.reply) open.reply(answer);
+    announce(open, false);
+    const auto& asked = open.asked;
+    tell(session_->stream, Publish{{{ToolResult{receipt->id, answer.ok, std::move(answer.output)},
+                                     asked.turn, asked.agent},
+                                    {*receipt, asked.turn, asked.agent}}});
     for (auto& promise : open.waiting) promise.deliver(*receipt);
+  }
+
+  static Error too_long() {
+    return {ErrorCode::limit_exceeded,
+            fmt::format("a tool's result may have {} bytes", max_tool_output_bytes)};
   }
 
   const Timeouts& timeouts() const { return session_->services.settings.timeouts; }
 
   Self& self_;
   SessionHandle session_;
+  Gate gate_;
+  ToolRuns runs_;
   codex::ReceiptLedger ledger_;
   std::map<std::string, OpenCall> open_;
+  std::map<std::string, EarlyCall> early_;
 };
 
 }  // namespace
 
-caf::actor spawn_receipts(caf::actor_system& system, SessionHandle session) {
-  return spawn<Receipts>(system, std::move(session));
+caf::actor spawn_receipts(caf::actor_system& system, SessionHandle session,
+                          std::vector<Event> approvals) {
+  return spawn<Receipts>(system, std::move(session), std::move(approvals));
 }
 
 }  // namespace drover

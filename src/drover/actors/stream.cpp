@@ -55,6 +55,11 @@ class Stream {
         stored_seq_(claim.last_seq),
         loose_ends_(std::move(claim.loose_ends)) {
     for (const auto& turn : claim.unfinished) open_turns_.push_back(turn.info.id);
+    // Calls are settled at once: a decision that comes later must not seem to have let one run.
+    std::erase_if(loose_ends_, [&](const Event& loose) {
+      return loose.type().starts_with("tool.") && (hold(loose), true);
+    });
+    commit();
   }
 
   caf::behavior make_behavior() {
@@ -109,7 +114,7 @@ class Stream {
     auto promise = self_.promise<RecordTurn>();
     if (failure_) return promise.deliver(*failure_);
     const TurnId turn{fmt::format("t{}", ++turn_count_)};
-    session_->services.secrets.redact(prompt.text);
+    secrets().redact(prompt.text);
     open_turns_.push_back(turn);
     add({TurnQueued{}, turn});
     held_.turn.emplace(turn, std::move(prompt));
@@ -121,7 +126,7 @@ class Stream {
     if (event.as<TurnFinished>() != nullptr && std::erase(open_turns_, event.turn) == 0) return;
     if (auto* text = piece_of(event); text != nullptr) {
       const auto begun = begun_secrets_.try_emplace(std::string(id_of(event))).first;
-      *text = begun->second.redactor.feed(session_->services.secrets, *text);
+      *text = begun->second.redactor.feed(secrets(), *text);
       if (begun->second.redactor.is_idle()) {
         begun_secrets_.erase(begun);
       } else {
@@ -160,8 +165,7 @@ class Stream {
   }
 
   void add_note(io::Note note) {
-    if (auto* history = std::get_if<io::HistoryItem>(&note))
-      session_->services.secrets.redact(history->item.text);
+    if (auto* history = std::get_if<io::HistoryItem>(&note)) secrets().redact(history->item.text);
     held_bytes_ +=
         std::holds_alternative<io::Cancellation>(note) ? max_held_bytes + 1 : note_size(note);
     held_.notes.push_back(std::move(note));
@@ -172,7 +176,7 @@ class Stream {
     std::size_t bytes = held_.turn ? held_.turn->second.text.size() : 0;
     for (auto& event : held_.events) {
       stamp(event, session_->id, ++last_seq_);
-      if (session_->services.secrets.redact(event.json)) event = parse_event(std::move(event.json));
+      if (secrets().redact(event.json)) event = parse_event(std::move(event.json));
       bytes += sizeof(Event) + event.json.size();
     }
     for (const auto& note : held_.notes) bytes += note_size(note);
@@ -249,10 +253,13 @@ class Stream {
     }
   }
 
+  const Secrets& secrets() { return (choices_ = session_->choices.get())->secrets; }
+
   Result<Done> health() const { return failure_ ? Result<Done>(*failure_) : Done{}; }
 
   Self& self_;
   SessionHandle session_;
+  SharedChoices choices_;
   io::Ownership ownership_;
   std::uint64_t turn_count_;
   std::uint64_t last_seq_;

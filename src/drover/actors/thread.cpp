@@ -1,5 +1,6 @@
 #include <drover/actors/protocol.hpp>
 #include <drover/actors/steps.hpp>
+#include <drover/codex/controls.hpp>
 #include <drover/codex/requests.hpp>
 #include <drover/history/recall.hpp>
 #include <drover/launch/homes.hpp>
@@ -49,6 +50,7 @@ class Thread : public Steps<Thread> {
     launch::ThreadPlan plan;
     history::Needs needs;
     history::Recollection past;
+    std::vector<codex::Preflight> checks;
     bool unarchived = false;
   };
 
@@ -62,6 +64,11 @@ class Thread : public Steps<Thread> {
                        .strict = choices.given.resume == Resume::strict,
                        .unfinished = request.unfinished};
     for (const auto& tool : choices.given.tools) opening_->needs.host_tools.insert(tool.name);
+    if (codex::uses_relay(choices.given)) {
+      const auto opened = attempt([&] { return open_relay(plan.surroundings), Done{}; });
+      if (!opened.ok()) return give_up(opened.error());
+    }
+    opening_->checks = codex::preflights(choices);
     opening_->plan = std::move(plan);
     if (!std::exchange(is_new_, false))
       return self_.ask(session_->stream, Flush{}, next([this](Done) { recall(); }));
@@ -72,6 +79,17 @@ class Thread : public Steps<Thread> {
         },
         [](const auto&) {}, {.urgent = false});
     lease();
+  }
+
+  /// Each thread gets a new token, so no call of an earlier one gets through.
+  void open_relay(codex::Surroundings& surroundings) {
+    relay_ = session_->services.relay->open(
+        {[catalog = codex::tool_catalog(opening_->choices->given.tools)] { return catalog; },
+         [receipts = session_->receipts](io::RelayCall call) {
+           tell(receipts, RelayCalled{std::move(call)});
+         }});
+    surroundings.relay =
+        McpServer{.url = relay_->url, .bearer_token = relay_->token, .required = true};
   }
 
   void recall() {
@@ -106,8 +124,18 @@ class Thread : public Steps<Thread> {
   }
 
   void lease() {
-    self_.ask(session_->process, TakeLease{opening_->plan.host},
-              next([this](Done) { opening_->past.resume.empty() ? start() : resume(); }));
+    self_.ask(session_->process, TakeLease{opening_->plan.host}, next([this](Done) { check(); }));
+  }
+
+  /// A control that cannot be enforced fails the turn before the model is called.
+  void check() {
+    if (opening_->checks.empty()) return opening_->past.resume.empty() ? start() : resume();
+    self_.ask(session_->rpc, Call{opening_->checks.back().request},
+              next([this](const RawJson& reply) {
+                const auto objection = opening_->checks.back().objection(JsonView(reply.text));
+                opening_->checks.pop_back();
+                objection.empty() ? check() : give_up({ErrorCode::unsupported, objection});
+              }));
   }
 
   void resume() {
@@ -199,7 +227,8 @@ class Thread : public Steps<Thread> {
 
   Self& self_;
   SessionHandle session_;
-  bool is_new_;                       ///< There is nothing to recall yet.
+  bool is_new_;  ///< There is nothing to recall yet.
+  std::shared_ptr<const io::RelayAccess> relay_;
   std::unique_ptr<Opening> opening_;  ///< The turn actor asks for one at a time.
 };
 

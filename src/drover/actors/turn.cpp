@@ -10,17 +10,15 @@ using Link = ThreadLink::State;
 /// A session's queue of turns, and what happens between them.
 class Turns {
  public:
-  Turns(Self& self, SessionHandle session, const std::vector<io::UnfinishedTurn>& unfinished,
-        bool inherits)
+  Turns(Self& self, SessionHandle session, const std::vector<io::UnfinishedTurn>& unfinished)
       : self_(self),
         session_(std::move(session)),
         runner_(self, session_, [this](const std::optional<Error>& failure) {
           if (failure) answer(waking_, *failure);
           advance();
         }) {
-    const bool recovers = session_->choices.get()->given.recovery != Recovery::fail;
-    for (const auto& [turn, prompt, cancelled] : unfinished) {
-      if (cancelled || (inherits && (recovers || turn.started == 0))) {
+    for (const auto& [turn, prompt, cancelled, goes_on] : unfinished) {
+      if (cancelled || goes_on) {
         queue_.push_back({codex::parse_work(prompt), turn.id, cancelled, turn.started > 0});
       } else {
         publish(*session_, turn.id,
@@ -58,6 +56,7 @@ class Turns {
           retiring_ = true;
           advance();
         },
+        [this](LongWait wait) { runner_.park(wait.calls); },
         [this](Inbound& inbound) { runner_.receive(std::move(inbound)); },
         [this](LeaseLost& lost) { runner_.receive(std::move(lost)); },
     };
@@ -188,8 +187,8 @@ class Turns {
 }  // namespace
 
 caf::actor spawn_turn(caf::actor_system& system, SessionHandle session,
-                      std::vector<io::UnfinishedTurn> unfinished, bool inherits) {
-  return spawn<Turns>(system, std::move(session), std::move(unfinished), inherits);
+                      std::vector<io::UnfinishedTurn> unfinished) {
+  return spawn<Turns>(system, std::move(session), std::move(unfinished));
 }
 
 }  // namespace drover

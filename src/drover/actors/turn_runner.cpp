@@ -1,5 +1,5 @@
 #include <drover/actors/turn_runner.hpp>
-#include <drover/codex/server_requests.hpp>
+
 #include <drover/history/recall.hpp>
 #include <drover/messages/schema.hpp>
 
@@ -26,11 +26,12 @@ TurnRunner::TurnRunner(Self& self, SessionHandle session,
       session_(std::move(session)),
       on_change_(std::move(on_change)),
       link_(self, session_, [this](OpenedThread opened) { on_opened(std::move(opened)); }),
+      requests_(self, session_),
       steering_(self, session_),
-      watchdog_(
-          self, session_,
-          {[this] { return translator_.tool_running(); }, [this] { look_for_lost_ending(false); },
-           [this](const Error& error) { abandon(error); }}) {}
+      watchdog_(self, session_,
+                {[this] { return translator_.waits_for_tool() || requests_.any_open(); },
+                 [this] { look_for_lost_ending(false); },
+                 [this](const Error& error) { abandon(error); }}) {}
 
 template <class Handler>
 auto TurnRunner::in_this_phase(Handler handler) {
@@ -50,6 +51,7 @@ void TurnRunner::run(Turn turn) {
   if (!turn_.cut_off) publish(*session_, turn_.id, TurnStarted{});
   if (!turn_.work.compaction) steering_.begin(turn_.id);
   if (link_.state() == ThreadLink::State::open) return start(turn_.work);
+  if (turn_.cut_off) return recover({});
   enter(Phase::opening);
   open_link();
 }
@@ -156,6 +158,7 @@ void TurnRunner::read_inbox() {
 }
 
 void TurnRunner::on_notification(const codex::Message& message) {
+  requests_.observe(message);
   const auto signal = translator_.translate(message);
   const bool has_begun = signal != Signal::none && signal != Signal::foreign_turn;
   if (has_begun && phase_ == Phase::accepted) on_started();
@@ -172,6 +175,14 @@ void TurnRunner::on_notification(const codex::Message& message) {
                  Done{};
         });
       });
+    case Signal::relay_call_began: {
+      publish_translated();
+      const auto item = JsonView(message.body.text)["item"];
+      return tell(session_->receipts, ToolRequested{turn_.id,
+                                                    message.agent,
+                                                    {item["id"].text(), item["tool"].text(),
+                                                     item["arguments"].copy()}});
+    }
     case Signal::host_tool_ended:
       watchdog_.progress();
       publish_translated();
@@ -197,11 +208,12 @@ void TurnRunner::on_notification(const codex::Message& message) {
 void TurnRunner::on_request(const codex::Message& request) {
   publish_translated();
   if (request.method == codex::tool_call_method && translator_.is_current(request)) {
-    return tell(session_->receipts, ToolRequested{turn_.id, request, lease_});
+    const JsonView params(request.body.text);
+    const ToolCall call{params["callId"].text(), params["tool"].text(), params["arguments"].copy()};
+    return tell(session_->receipts, ToolRequested{turn_.id, {}, call, request.id, lease_});
   }
-  auto verdict = codex::decide(request, session_->choices.get()->sandbox);
-  for (auto& body : verdict.events) publish(*session_, turn_.id, std::move(body), request.agent);
-  tell(session_->process, SendResponse{request.id, std::move(verdict.response), lease_});
+  // An approval belongs to a turn only while that can still use it.
+  requests_.take(request, phase_ == Phase::running && !parking_ ? turn_.id : TurnId{}, lease_);
 }
 
 /// The turns are asked for only once the thread is idle, since they are its whole history. That
@@ -221,6 +233,10 @@ void TurnRunner::look_for_lost_ending(bool with_turns) {
 void TurnRunner::on_ended() {
   auto outcome = translator_.end();
   publish_translated();
+  if (parking_ && outcome.status == TurnStatus::interrupted) {
+    add_usage(progress_.usage, outcome.usage);
+    return abandon({ErrorCode::closed, "the turn waits for an approval"});
+  }
   steering_.end(true);
   if (progress_.failures == 0) crashes_ = 0;
   if (!turn_.cancelled && outcome.status != TurnStatus::interrupted)
@@ -236,7 +252,10 @@ void TurnRunner::on_lease_lost(const LeaseLost& lost) {
   translator_.cut_off();
   add_usage(progress_.usage, translator_.end().usage);
   publish_translated();
+  requests_.forget();
   steering_.disconnect();
+  cancel_deadline_ = {};
+  const bool was_parking = std::exchange(parking_, false);
   const auto failure = link_.take_failure();
   if (phase_ == Phase::idle) return on_change_(failure);
   if (phase_ == Phase::finishing) return;
@@ -249,35 +268,49 @@ void TurnRunner::on_lease_lost(const LeaseLost& lost) {
       outcome.error = cancel_unconfirmed();
     return finish(std::move(outcome));
   }
+  if (was_parking) return recover({});
   // Where Codex has not been given the turn, trying again repeats nothing.
   const bool may_go_on =
       !turn_.cut_off || session_->choices.get()->given.recovery != Recovery::fail;
   const bool died = lost.crashed || cause.code == ErrorCode::process_exited;
   const bool in_budget = progress_.failures < session_->services.settings.limits.recoveries;
-  ++progress_.failures;
-  died&& may_go_on&& in_budget ? recover() : finish(failed_turn(cause));
+  const auto delay = first_backoff * (1U << std::min(progress_.failures++, max_doublings));
+  died&& may_go_on&& in_budget ? recover(delay) : finish(failed_turn(cause));
 }
 
-void TurnRunner::recover() {
+void TurnRunner::park(std::size_t waiting_calls) {
+  if (phase_ != Phase::running || turn_.cancelled || translator_.running_tools() > waiting_calls)
+    return;
+  self_.ask(
+      session_->receipts, Park{}, in_this_phase([this](Result<bool> parked) {
+        if (!parked.ok() || !parked.value() || turn_.cancelled || std::exchange(parking_, true))
+          return;
+        publish(*session_, turn_.id,
+                Notice{"parked", "The turn gives up its process until its approval is decided."});
+        interrupt();
+      }));
+}
+
+void TurnRunner::recover(Duration delay) {
   enter(Phase::recovering);
   watchdog_.stop();
-  self_.ask(session_->receipts, SettleTools{}, in_this_phase([this](const auto&) {
-              backoff_ = self_.after(
-                  first_backoff * (1U << std::min(progress_.failures - 1, max_doublings)),
-                  in_this_phase([this] {
-                    enter(Phase::opening);
-                    open_link();
-                  }));
+  self_.ask(session_->receipts, SettleTools{false}, in_this_phase([this, delay](const auto&) {
+              backoff_ = self_.after(delay, in_this_phase([this] {
+                                       enter(Phase::opening);
+                                       open_link();
+                                     }));
             }));
 }
 
 void TurnRunner::cancel() {
   if (std::exchange(turn_.cancelled, true) || phase_ >= Phase::releasing) return;
+  if (phase_ >= Phase::starting) return parking_ ? void() : interrupt();
+  link_.release();
+  finish({TurnStatus::interrupted});
+}
+
+void TurnRunner::interrupt() {
   steering_.disconnect();
-  if (phase_ < Phase::starting) {
-    link_.release();
-    return finish({TurnStatus::interrupted});
-  }
   if (phase_ == Phase::running) notify(codex::interrupt_turn(link_.thread(), codex_turn_));
   cancel_deadline_ = self_.after(session_->services.settings.timeouts.interrupt, [this] {
     abandon({ErrorCode::request_timeout, "Codex did not confirm the interrupt"});
@@ -296,6 +329,8 @@ void TurnRunner::finish(TurnFinished outcome) {
   cancel_deadline_ = {};
   backoff_ = {};
   steering_.end(false);
+  requests_.forget();
+  parking_ = false;
   outcome_ = std::move(outcome);
   add_usage(outcome_.usage, progress_.usage);
   self_.ask(session_->receipts, SettleTools{}, [this](const auto&) { complete_outcome(); });
@@ -346,6 +381,10 @@ void TurnRunner::notify(codex::Request request) {
 void TurnRunner::publish_translated() {
   auto [events, history] = translator_.take_output();
   if (events.empty() && history.empty()) return;
+  for (auto& event : events) {
+    auto* result = std::get_if<ToolResult>(&event.body);
+    if (result != nullptr && requests_.holds(result->id)) result->output = not_run;
+  }
   Publish publish{std::move(events)};
   for (auto& item : history) publish.notes.emplace_back(io::HistoryItem{turn_.id, std::move(item)});
   tell(session_->stream, std::move(publish));

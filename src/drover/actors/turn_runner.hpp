@@ -1,5 +1,6 @@
 #pragma once
 
+#include <drover/actors/server_requests.hpp>
 #include <drover/actors/steering.hpp>
 #include <drover/actors/thread_link.hpp>
 #include <drover/actors/watchdog.hpp>
@@ -35,13 +36,16 @@ class TurnRunner {
   void open_link();
   void cancel();
 
+  /// Gives up the process, if all that runs is waiting for an approval.
+  void park(std::size_t waiting_calls);
+
   void receive(Inbound inbound);
   void receive(LeaseLost lost);
 
  private:
   enum class Phase : std::uint8_t {
     idle,
-    recovering,  ///< Waits before it opens the thread again.
+    recovering,  ///< Waits for decisions, and a while, before it opens the thread again.
     opening,     ///< Waits for the thread.
     recording,   ///< Waits for the journal to hold all that came before.
     starting,    ///< Waits for the reply to `turn/start`.
@@ -69,7 +73,8 @@ class TurnRunner {
   void look_for_lost_ending(bool with_turns);
   void on_ended();
   void on_lease_lost(const LeaseLost& lost);
-  void recover();
+  void recover(Duration delay);
+  void interrupt();
   void abandon(const Error& reason);
   void finish(TurnFinished outcome);
   void complete_outcome();
@@ -96,9 +101,11 @@ class TurnRunner {
   codex::Lease lease_{};
   std::list<std::variant<codex::Message, LeaseLost>> inbox_;
   bool awaiting_receipt_ = false;
+  bool parking_ = false;
 
   codex::Translator translator_;
   ThreadLink link_;
+  ServerRequests requests_;
   Steering steering_;
   Watchdog watchdog_;
   Timer cancel_deadline_;

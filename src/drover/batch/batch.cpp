@@ -2,6 +2,7 @@
 
 #include <drover/batch/task_file.hpp>
 #include <drover/io/workers.hpp>
+#include <drover/messages/settings_json.hpp>
 
 #include <fmt/core.h>
 
@@ -53,6 +54,7 @@ void Batch::write_to(const std::filesystem::path& results) {
 
 void Batch::run(std::size_t concurrency, Reporter report) {
   report_ = std::move(report);
+  if (!identity_.owner().empty() && !engine_.unfinished().empty()) try_codex();
   in_parallel(std::min(concurrency, tally().total), [this] {
     try {
       while (const auto task = take()) run_task(*task);
@@ -64,6 +66,16 @@ void Batch::run(std::size_t concurrency, Reporter report) {
   });
   if (failure_) throw Failure(*failure_);
   conclude();
+}
+
+/// A Codex that does not start would fail the turns that wait, and their tasks would start anew.
+void Batch::try_codex() {
+  const auto first = engine_.describe(engine_.unfinished().at(0));
+  auto trial = engine_.open(
+      {}, read_session_settings(parse_json(first.settings.text, "its settings").as_object(), "/"));
+  const auto woken = attempt([&] { return trial.wake().get(), Done{}; });
+  engine_.destroy(trial.id());
+  if (!woken.ok()) throw Failure(woken.error());
 }
 
 void Batch::conclude() {

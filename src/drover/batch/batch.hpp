@@ -62,6 +62,7 @@ class Batch {
   void run_task(const QueuedTask& queued);
   Session open(const QueuedTask& queued, const SessionSettings& settings);
   void converse(const QueuedTask& queued, Outcome& outcome);
+  void try_codex();
   void conclude();
   void observe(const Event& event);
   void record(const QueuedTask& queued, const Outcome& outcome, Duration duration);

@@ -13,6 +13,7 @@ namespace fs = std::filesystem;
 Identity::Identity(const Settings& settings, const fs::path& results) : run_(random_name()) {
   if (results.empty() || (fs::exists(results) && !fs::is_regular_file(results))) return;
   owner_ = "drover batch --out " + to_utf8(fs::weakly_canonical(fs::absolute(results)).string());
+  if (!settings.offline_url.empty()) owner_ += " --offline";
   file_ = launch::with_folders(settings, io::current_environment()).state_dir / "batches" /
           digest(owner_);
 }

@@ -49,7 +49,8 @@ std::string plain_key(std::string_view key) {
 
 bool is_task_key(std::string_view key) {
   const auto plain = plain_key(key);
-  constexpr std::array own{"id", "prompt", "prompts", "images", "output_schema", "env", "config"};
+  constexpr std::array own{"id",  "prompt", "prompts",   "images",     "output_schema",
+                           "env", "config", "approvals", "mcp_servers"};
   return std::ranges::count(own, plain.substr(0, plain.find('.'))) > 0 ||
          attempt([&] { return read_session_settings({{plain, nullptr}}, {}); }).ok();
 }
@@ -89,6 +90,10 @@ Task parse_task(std::string_view json) {
     }
   }
   task.settings = read_session_settings(settings, std::filesystem::current_path());
+  if (!task.settings.tools.empty())
+    refuse(
+        "a task cannot have `tools`, since nobody would answer them; declare commands in the "
+        "settings");
   if (task.prompts.empty()) refuse("the task has no `prompt` or `prompts`");
   for (const auto& file : images) task.prompts.front().images.push_back(read_image(file));
   task.prompts.back().output_schema = std::move(schema);
@@ -105,6 +110,11 @@ std::string task_hash(const Task& task) {
   all.add("settings", serialize_json(storable_settings(task.settings)))
       .add("config", task.settings.config);
   for (const auto& [name, value] : task.settings.env) all.add("env." + name, value);
+  if (const auto& servers = task.settings.mcp_servers) {
+    all.add("servers", servers->size());
+    for (const auto& [name, server] : *servers)
+      all.add(name, server.url).add("command", json_strings(server.command));
+  }
   return digest(all.done().text);
 }
 

@@ -62,7 +62,7 @@ RawJson call_item(const ToolCall& call) {
 }
 
 RawJson output_item(std::string_view type, const ToolResult& result) {
-  const bool plain = result.ok || result.output == unknown_outcome;
+  const bool plain = result.ok || result.output == unknown_outcome || result.output == not_run;
   return typed(type)
       .add("call_id", result.id)
       .add("output", plain ? result.output : "The call failed.\n" + result.output)
@@ -224,6 +224,8 @@ Items without_provider_state(const Items& items) {
   return plain;
 }
 
-RawJson neutral_item() { return text_item("developer", "The session has begun."); }
+RawJson developer_item(std::string_view text) { return text_item("developer", text); }
+
+RawJson neutral_item() { return developer_item("The session has begun."); }
 
 }  // namespace drover::codex

@@ -46,6 +46,8 @@ Items model_input(const Items& items);
 /// `items` without what only their provider can read or knows the ids of.
 Items without_provider_state(const Items& items);
 
+RawJson developer_item(std::string_view text);
+
 /// Codex stores no thread until it has an item.
 RawJson neutral_item();
 

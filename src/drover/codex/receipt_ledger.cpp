@@ -4,6 +4,8 @@
 namespace drover::codex {
 namespace {
 
+constexpr std::size_t max_mcp_echo = 1U << 20U;
+
 std::string fingerprint(bool ok, std::string_view output) {
   return (ok ? "+" : "-") + digest(to_utf8(output));
 }
@@ -24,7 +26,11 @@ ReceiptLedger::Submission ReceiptLedger::submit(const std::string& call, const T
   if (entry.answer) return entry.answer == given ? Submission::repeated : Submission::conflict;
   if (entry.status) return Submission::too_late;
   entry.answer = std::move(given);
-  entry.truncated = answer.output.size() > entry.output_limit;
+  entry.size = answer.output.size();
+  if (entry.size > max_mcp_echo / 2) {
+    const auto head = json_string(answer.output.substr(0, 256)).text;
+    entry.head = head.substr(1, 200);
+  }
   return Submission::send;
 }
 
@@ -32,10 +38,16 @@ std::optional<ToolReceipt> ReceiptLedger::confirm(const JsonView& item) {
   const auto call = item["id"].text();
   auto* entry = find_open(call);
   if (entry == nullptr || !entry->answer) return abandon(call);
-  const auto content = item["contentItems"].items();
-  const bool same =
-      item["tool"].text() == entry->tool && content.size() == 1 &&
-      fingerprint(item["success"].is_true(), content[0]["text"].text()) == entry->answer;
+  const bool is_mcp = item["type"].text() == "mcpToolCall";
+  const auto content = (is_mcp ? item["result"]["content"] : item["contentItems"]).items();
+  const bool ok = is_mcp ? item["status"].text() == "completed" : item["success"].is_true();
+  const auto text = content.size() == 1 ? content[0]["text"].text() : std::string();
+  // Codex echoes only the two ends of a long MCP result.
+  const bool same_ends =
+      is_mcp && entry->size > max_mcp_echo / 2 && text.size() > max_mcp_echo / 4 &&
+      entry->answer->starts_with(ok ? '+' : '-') && text.find(entry->head) != std::string::npos;
+  const bool same = item["tool"].text() == entry->tool && content.size() == 1 &&
+                    (same_ends || fingerprint(ok, text) == entry->answer);
   entry->status = same ? ReceiptStatus::applied : ReceiptStatus::mismatched;
   return receipt(call);
 }
@@ -53,7 +65,7 @@ std::optional<ToolReceipt> ReceiptLedger::receipt(const std::string& call) const
   const auto& entry = found->second;
   if (!entry.status) return std::nullopt;
   return ToolReceipt{call, *entry.status,
-                     entry.truncated && entry.status == ReceiptStatus::applied};
+                     entry.size > entry.output_limit && entry.status == ReceiptStatus::applied};
 }
 
 ReceiptLedger::Entry* ReceiptLedger::find_open(const std::string& call) {

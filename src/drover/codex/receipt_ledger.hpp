@@ -32,7 +32,8 @@ class ReceiptLedger {
     std::string tool;
     std::size_t output_limit = 0;
     std::optional<std::string> answer{};  ///< A fingerprint.
-    bool truncated = false;
+    std::size_t size = 0;
+    std::string head{};  ///< Of a long answer, as JSON spells it.
     std::optional<ReceiptStatus> status{};
   };
 

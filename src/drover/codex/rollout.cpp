@@ -16,6 +16,8 @@ std::vector<RolloutTurn> parse_rollout(std::string_view text) {
       filter = {};
     } else if (turns.empty()) {
       continue;
+    } else if (type.empty()) {
+      turns.back().damaged |= !text.empty();
     } else if (event == "task_complete" || event == "turn_aborted") {
       turns.back().ended = true;
     } else if (type == "compacted") {

@@ -9,6 +9,7 @@ struct RolloutTurn {
   std::string id;
   Items items{};  ///< With those that were injected behind it.
   bool ended = false;
+  bool damaged = false;  ///< A line of it, other than the last of the file, cannot be read.
 };
 
 /// Lines that are torn or unknown are skipped, as is all before the first turn.

@@ -1,25 +1,43 @@
 #pragma once
 
-#include <drover/codex/wire.hpp>
-#include <drover/messages/event.hpp>
-#include <drover/messages/settings.hpp>
+#include <drover/codex/thread_config.hpp>
+#include <drover/messages/policy.hpp>
+
+#include <list>
 
 namespace drover::codex {
 
 inline constexpr std::string_view tool_call_method = "item/tool/call";
 
-struct Verdict {
-  Response response;
-  std::vector<Event::Body> events;
+/// Works out what Codex asks leave for. A request for a patch or an MCP call leaves that to the
+/// item before it, so this follows the items of a thread and its subagents.
+class RequestReader {
+ public:
+  void observe(const Message& notification);
+
+  /// Nothing unless the request is for the gate. A patch's parts are its paths.
+  std::optional<Subject> read(const Message& request, const Choices& choices);
+
+ private:
+  struct Item {
+    std::string agent;
+    RawJson json;
+  };
+
+  std::optional<RawJson> take(const std::string& agent,
+                              const std::function<bool(const JsonView&)>& fits);
+  std::optional<Subject> read_mcp_call(const Message& request, const Choices& choices);
+
+  std::list<Item> open_;
 };
 
-/// Answers a request by the default policy: what the sandbox permits runs, and leaving it needs a
-/// yes, which nobody is there to give.
-Verdict decide(const Message& request, Sandbox sandbox);
-
-/// A well-formed answer to any request, known or not. Only an approval can be allowed.
-Response answer(std::string_view method, Decision decision = Decision::deny);
+/// A well-formed answer to any request, known or not. `content` answers a form.
+Response answer(std::string_view method, Decision decision = Decision::deny,
+                const RawJson& content = {"{}"});
 
 Response tool_response(const ToolAnswer& answer);
+
+/// Whether an item is the call of a host tool, on either transport.
+bool is_host_call(const JsonView& item);
 
 }  // namespace drover::codex

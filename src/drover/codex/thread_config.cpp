@@ -1,4 +1,6 @@
+#include <drover/codex/controls.hpp>
 #include <drover/codex/thread_config.hpp>
+#include <drover/messages/policy.hpp>
 #include <drover/messages/settings_json.hpp>
 
 #include <drover/messages/text.hpp>
@@ -13,17 +15,17 @@ namespace {
 /// The id of our provider and of our permission profile.
 constexpr const char* own_id = "drover";
 
-constexpr const char* session_variable = "DROVER_SESSION";
-
 constexpr std::int64_t default_tool_output_tokens = 12'000;
 constexpr std::size_t bytes_per_token = 4;
 
 /// Off in each home and again in each thread, where `config` could turn them on. They store the
-/// environment on disk, contact other hosts, or retry a dead endpoint for ever.
+/// environment on disk, contact other hosts, retry a dead endpoint for ever, or start turns that
+/// nobody asked for.
 constexpr std::array switched_off{
     "features.shell_snapshot", "features.shell_snapshot_v2",
     "features.plugins",        "features.apps",
     "analytics.enabled",       "features.unbounded_connection_retries",
+    "features.goals",
 };
 
 /// Keys of `config` that would undo the sandbox, the trust list or the choice of endpoint.
@@ -31,10 +33,6 @@ constexpr std::array reserved{
     "sandbox_mode", "sandbox_workspace_write", "default_permissions", "permissions",    "projects",
     "profile",      "openai_base_url",         "chatgpt_base_url",    "model_provider",
 };
-
-bool is_confined(Sandbox sandbox) {
-  return sandbox == Sandbox::read_only || sandbox == Sandbox::workspace_write;
-}
 
 template <class Map>
 json::object to_object(const Map& map) {
@@ -68,20 +66,11 @@ void add_profile(json::object& config, const Choices& choices, const Confinement
   json::object profile;
   profile["extends"] = choices.sandbox == Sandbox::read_only ? ":read-only" : ":workspace";
   profile["filesystem"] = std::move(filesystem);
-  if (choices.given.network.value_or(false)) merge_at(profile, "network.enabled", true);
+  const auto& given = choices.given;
+  if (given.network.value_or(given.git && choices.sandbox == Sandbox::workspace_write))
+    merge_at(profile, "network.enabled", true);
   config["default_permissions"] = own_id;
   config["permissions"].emplace_object()[own_id] = std::move(profile);
-}
-
-/// Commands carry their thread's id, but an MCP server would carry nothing.
-void mark_servers(json::object& config, const SessionId& session) {
-  auto* servers = config.if_contains("mcp_servers");
-  if (servers == nullptr || !servers->is_object()) return;
-  for (auto& entry : servers->as_object()) {
-    auto* server = entry.value().if_object();
-    if (server == nullptr || !server->contains("command")) continue;
-    merge_at(*server, fmt::format("env.{}", session_variable), json::string(session.value));
-  }
 }
 
 json::object thread_config(const Choices& choices, const Surroundings& surroundings) {
@@ -90,13 +79,14 @@ json::object thread_config(const Choices& choices, const Surroundings& surroundi
   for (const char* key : reserved) config.erase(key);
   for (const char* key : switched_off) merge_at(config, key, false);
   add_provider(config, choices.provider);
-  mark_servers(config, surroundings.session);
+  add_controls(config, choices, surroundings);
   if (is_confined(choices.sandbox)) add_profile(config, choices, surroundings.confinement);
   if (const auto effort = given.effort ? given.effort : choices.provider.endpoint.effort) {
     config["model_reasoning_effort"] = *effort;
   }
   // Left alone, the limit depends on the model, and a receipt could not report a cut.
-  if (!given.tools.empty()) config.emplace("tool_output_token_limit", default_tool_output_tokens);
+  if (!given.tools.empty() || given.tool_output_bytes)
+    config["tool_output_token_limit"] = tool_output_limit(given) / bytes_per_token;
 
   // A login shell would bring back the user's secrets, and drop `apply_patch` from PATH.
   config["allow_login_shell"] = false;
@@ -114,7 +104,8 @@ json::object thread_config(const Choices& choices, const Surroundings& surroundi
 
 JsonWriter thread_params(const Choices& choices, const Surroundings& surroundings) {
   JsonWriter params;
-  params.add("cwd", choices.cwd.string()).add("approvalPolicy", "on-request");
+  params.add("cwd", choices.cwd.string())
+      .add("approvalPolicy", gates_commands(choices.given) ? "untrusted" : "on-request");
   params.add("approvalsReviewer", "user");
   params.add("modelProvider", choices.provider.endpoint.login.empty() ? own_id : "openai");
   if (choices.given.model) params.add("model", *choices.given.model);
@@ -124,6 +115,16 @@ JsonWriter thread_params(const Choices& choices, const Surroundings& surrounding
   }
   params.add("config", serialize_json(thread_config(choices, surroundings)));
   return params;
+}
+
+RawJson dynamic_tools(const SessionSettings& given) {
+  return tool_catalog(uses_relay(given) ? std::vector<Tool>{} : given.tools);
+}
+
+}  // namespace
+
+bool uses_relay(const SessionSettings& settings) {
+  return settings.tool_transport == ToolTransport::mcp && !settings.tools.empty();
 }
 
 RawJson tool_catalog(const std::vector<Tool>& tools) {
@@ -136,14 +137,13 @@ RawJson tool_catalog(const std::vector<Tool>& tools) {
   return json_array(catalog);
 }
 
-}  // namespace
-
 Request start_thread(const Choices& choices, const Surroundings& surroundings) {
   auto params = thread_params(choices, surroundings);
   if (choices.history == History::journal) {
     params.add("ephemeral", true).add("experimentalRawEvents", true);
   }
-  if (!choices.given.tools.empty()) params.add("dynamicTools", tool_catalog(choices.given.tools));
+  if (const auto tools = dynamic_tools(choices.given); tools.text != "[]")
+    params.add("dynamicTools", tools);
   return {"thread/start", params.done()};
 }
 
@@ -155,8 +155,9 @@ Request resume_thread(const Choices& choices, const Surroundings& surroundings,
 
 std::string shape_of(const Choices& choices, const Surroundings& surroundings) {
   JsonWriter fixed;
-  fixed.add("instructions", surroundings.instructions)
-      .add("tools", tool_catalog(choices.given.tools));
+  fixed.add("instructions", surroundings.instructions).add("tools", dynamic_tools(choices.given));
+  fixed.add("subagents", choices.given.subagents != false)
+      .add("code_mode", choices.given.code_mode != false);
   // A thread keeps the base instructions of its first model.
   fixed.add("model", choices.given.model.value_or(""));
   const JsonView config(choices.given.config.text);
@@ -167,13 +168,11 @@ std::string shape_of(const Choices& choices, const Surroundings& surroundings) {
 
 std::string fingerprint_of(const Choices& choices) {
   const auto& given = choices.given;
-  return digest(serialize_json(json::array{storable_settings(given), given.config.text,
+  json::object config;
+  add_controls(config, choices, {});
+  return digest(serialize_json(json::array{storable_settings(given), given.config.text, config,
                                            to_object(given.env), tool_catalog(given.tools).text})
                     .text);
-}
-
-std::string session_mark(const SessionId& session) {
-  return fmt::format("{}={}", session_variable, session.value);
 }
 
 std::string thread_mark(std::string_view thread) {
@@ -181,6 +180,7 @@ std::string thread_mark(std::string_view thread) {
 }
 
 std::size_t tool_output_limit(const SessionSettings& settings) {
+  if (settings.tool_output_bytes) return std::max(*settings.tool_output_bytes, bytes_per_token);
   const auto tokens = JsonView(settings.config.text)["tool_output_token_limit"].integer();
   return static_cast<std::size_t>(tokens.value_or(default_tool_output_tokens)) * bytes_per_token;
 }
@@ -188,7 +188,8 @@ std::size_t tool_output_limit(const SessionSettings& settings) {
 bool reaches_out(const SessionSettings& settings) {
   const JsonView config(settings.config.text);
   constexpr std::array keys{"mcp_servers", "hooks", "notify", "otel", "agents", "features"};
-  return std::ranges::any_of(keys, [&](const char* key) { return config[key].exists(); });
+  return settings.mcp_servers ||
+         std::ranges::any_of(keys, [&](const char* key) { return config[key].exists(); });
 }
 
 std::string home_config(bool login, std::string_view login_url) {

@@ -4,6 +4,7 @@
 
 #include <drover/codex/wire.hpp>
 #include <drover/messages/ids.hpp>
+#include <drover/messages/secrets.hpp>
 #include <drover/messages/settings.hpp>
 
 #include <set>
@@ -25,7 +26,17 @@ struct Choices {
   Sandbox sandbox = Sandbox::workspace_write;
   History history = History::native;
   Provider provider;
+  Secrets secrets;  ///< The engine's, and the session's own.
 };
+
+constexpr bool is_confined(Sandbox sandbox) {
+  return sandbox == Sandbox::read_only || sandbox == Sandbox::workspace_write;
+}
+
+bool uses_relay(const SessionSettings& settings);
+
+/// The tools as Codex and MCP list them.
+RawJson tool_catalog(const std::vector<Tool>& tools);
 
 /// Where a sandbox differs from Codex's own.
 struct Confinement {
@@ -41,6 +52,8 @@ struct Surroundings {
   Confinement confinement;
   std::map<std::filesystem::path, bool> trusted;  ///< For the working folder and all above it.
   std::string instructions;                       ///< The session's own, and the project's.
+  bool has_verbosity = false;                     ///< Of its model, if it sets one.
+  std::optional<McpServer> relay{};
 };
 
 Request start_thread(const Choices& choices, const Surroundings& surroundings);

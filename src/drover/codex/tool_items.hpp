@@ -28,8 +28,8 @@ class ToolItems {
     return knows(id) && calls_.at(id).state == State::running;
   }
 
-  /// Whether a tool of this turn has no result yet.
-  bool busy() const { return running_ > 0; }
+  /// How many tools of this turn have no result yet.
+  std::size_t running() const { return running_; }
 
   /// Forgets finished calls, and leaves the others to the background.
   void begin_turn();

@@ -1,4 +1,5 @@
 #include <drover/codex/classify.hpp>
+#include <drover/codex/server_requests.hpp>
 #include <drover/codex/translator.hpp>
 
 #include <fmt/core.h>
@@ -17,6 +18,10 @@ std::string joined(const JsonView& parts) {
 
 std::string with_details(const JsonView& summary, const JsonView& details) {
   return details.exists() ? fmt::format("{} ({})", summary.text(), details.text()) : summary.text();
+}
+
+std::string type_of(const JsonView& item) {
+  return is_host_call(item) ? "dynamicToolCall" : item["type"].text();
 }
 
 /// Items that take as long as they like, and have no tool events from this class.
@@ -96,6 +101,10 @@ Translator::Signal Translator::translate(const Message& message) {
   }
   if (root && translate_any_time(method, params)) return Signal::none;
 
+  if (!root && method.starts_with("item/") && is_host_call(params["item"]) &&
+      params["item"]["server"].exists()) {
+    return method == "item/started" ? Signal::relay_call_began : Signal::host_tool_ended;
+  }
   output_.events.push_back({Native{method, message.body}, turn_.id, message.agent});
   if (root && !current) return method == "turn/started" ? Signal::foreign_turn : Signal::none;
   return method.starts_with("item/") ? Signal::progress : Signal::none;
@@ -120,6 +129,7 @@ std::optional<Translator::Signal> Translator::translate_in_turn(const std::strin
     record_history(params["item"]);
     return Signal::none;
   } else if (method == "thread/tokenUsage/updated") {
+    turn_.tools_returned = true;
     const auto usage = meter_.read(params["tokenUsage"]);
     if (!usage) return Signal::none;
     if (turn_.step.usage) close_step();
@@ -168,7 +178,7 @@ bool Translator::translate_any_time(const std::string& method, const JsonView& p
 }
 
 std::optional<Translator::Signal> Translator::item_started(const JsonView& item) {
-  const auto type = item["type"].text();
+  const auto type = type_of(item);
   if (type == "userMessage") {
     if (auto ids = abandon_texts(); !ids.empty()) {
       emit(Notice{"steered", "An input cut the model's response short.", {}, std::move(ids)});
@@ -190,6 +200,7 @@ std::optional<Translator::Signal> Translator::item_started(const JsonView& item)
     begin_tool_work();
     ++turn_.opaque_tools;
     if (type != "dynamicToolCall") return std::nullopt;
+    if (item["server"].exists()) return Signal::relay_call_began;
   } else {
     return std::nullopt;
   }
@@ -197,7 +208,7 @@ std::optional<Translator::Signal> Translator::item_started(const JsonView& item)
 }
 
 std::optional<Translator::Signal> Translator::item_completed(const JsonView& item) {
-  const auto type = item["type"].text();
+  const auto type = type_of(item);
   if (type == "userMessage") return Signal::none;
   if (type == "agentMessage") {
     message_completed(item);
@@ -283,6 +294,7 @@ void Translator::begin_tool_work() {
   if (turn_.step.usage && !tool_running()) close_step();
   turn_.step.open = true;
   turn_.step.has_tools = true;
+  turn_.tools_returned = false;
   // Text that leads up to a tool is commentary, whether or not the model says so.
   if (!turn_.answer_is_final) turn_.outcome.text.clear();
 }

@@ -20,13 +20,14 @@ class Translator {
   /// What the turn's owner must act on.
   enum class Signal : std::uint8_t {
     none,
-    progress,         ///< The model or a tool produced something.
-    started,          ///< The turn can be interrupted from now on.
-    connection_lost,  ///< Codex retries a request that got no HTTP status.
-    host_tool_ended,  ///< The message is the completed item of a dynamic tool.
-    input_applied,    ///< The message is the item of a user's input, with its `clientId`.
-    foreign_turn,     ///< Codex began a turn that nobody asked for.
-    ended,            ///< Call `end`.
+    progress,          ///< The model or a tool produced something.
+    started,           ///< The turn can be interrupted from now on.
+    connection_lost,   ///< Codex retries a request that got no HTTP status.
+    relay_call_began,  ///< The message is the item of a host tool that is called over MCP.
+    host_tool_ended,   ///< The message is the completed item of a host tool.
+    input_applied,     ///< The message is the item of a user's input, with its `clientId`.
+    foreign_turn,      ///< Codex began a turn that nobody asked for.
+    ended,             ///< Call `end`.
   };
 
   /// With no `codex_turn`, it is a compaction, and the next turn to start is that. `text_ids` are
@@ -49,8 +50,17 @@ class Translator {
   /// Whether `message` is about the root thread's current turn.
   bool is_current(const Message& message) const;
 
-  /// Whether a tool is running, so that silence means nothing.
-  bool tool_running() const { return tools_.busy() || turn_.opaque_tools > 0; }
+  /// Whether the model waits for a tool, so that silence means nothing. It does not for a command
+  /// that has gone to the background.
+  bool waits_for_tool() const {
+    return turn_.opaque_tools > 0 || (tool_running() && !turn_.tools_returned);
+  }
+
+  bool tool_running() const { return running_tools() > 0; }
+
+  std::size_t running_tools() const {
+    return tools_.running() + static_cast<std::size_t>(turn_.opaque_tools);
+  }
 
   Output take_output() { return std::exchange(output_, {}); }
 
@@ -71,7 +81,8 @@ class Translator {
     Step step;
     TurnFinished outcome;
     bool answer_is_final = false;
-    int opaque_tools = 0;  ///< Running tools that `ToolItems` does not follow.
+    bool tools_returned = false;  ///< Codex reports a step's usage once its calls have an output.
+    int opaque_tools = 0;         ///< Running tools that `ToolItems` does not follow.
     ConversationFilter conversation;
     bool is_compaction = false;
     std::optional<std::string> summary;  ///< Set while Codex compacts.

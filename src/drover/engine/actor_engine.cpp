@@ -27,6 +27,7 @@ struct ActorEngine::State {
         provisioner(launch::local_provisioner(settings, environment)),
         own_loop(shared_loop != nullptr ? nullptr : std::make_unique<io::Loop>()),
         loop(own_loop ? *own_loop : *shared_loop),
+        relay(loop),
         services{settings,
                  environment,
                  launch::find_secrets(settings, environment),
@@ -35,13 +36,16 @@ struct ActorEngine::State {
                  io::local_launcher(loop),
                  [this](io::Job job) { blocking.post(std::move(job)); },
                  [this](io::Job job) { user_code.post(std::move(job)); },
-                 {settings.owner.value_or(program_invocation_short_name), random_name()}},
+                 {settings.owner.value_or(program_invocation_short_name), random_name()},
+                 &relay},
         doorbell(loop, services.claimant.doorbell,
                  [records = services.records](std::string session) {
                    tell(records, DoorbellRang{{std::move(session)}});
                  }) {
-    // Made now, so that it can be hidden from commands.
-    if (!settings.sqlite_dir.empty()) io::make_private_dir(settings.sqlite_dir);
+    if (settings.sqlite_dir.empty()) return;
+    // Made now, so that it can be hidden from commands; and noted, for those who do not set it.
+    io::make_private_dir(settings.sqlite_dir);
+    io::replace_file(settings.state_dir / "sqlite_dir", settings.sqlite_dir.string());
   }
 
   caf::actor_system& system;
@@ -51,6 +55,7 @@ struct ActorEngine::State {
   std::unique_ptr<launch::Provisioner> provisioner;
   std::unique_ptr<io::Loop> own_loop;
   io::Loop& loop;
+  io::Relay relay;
   Services services;
   io::Doorbell doorbell;
   io::Workers writer{1};

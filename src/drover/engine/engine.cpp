@@ -71,6 +71,20 @@ struct Engine::State {
     return request(spawn_client(system), engine.actor(), std::move(command)).get();
   }
 
+  /// A `Session` may outlive its session, as when that is destroyed. The next one under its id is
+  /// not its own, so this marks it as closed.
+  void set_handle(const SessionId& id, std::atomic<bool>* is_closed) {
+    const std::lock_guard lock(handles_mutex);
+    if (auto* earlier = std::exchange(handles[id], is_closed)) *earlier = true;
+  }
+
+  void drop_handle(const SessionId& id, std::atomic<bool>& is_closed) {
+    const std::lock_guard lock(handles_mutex);
+    if (!is_closed.exchange(true)) handles.erase(id);
+  }
+
+  std::mutex handles_mutex;
+  std::map<SessionId, std::atomic<bool>*> handles;
   io::Loop loop;
   Readers readers;
   caf::actor_system_config config;
@@ -143,7 +157,9 @@ Session Engine::open(const std::string& id, SessionSettings settings) {
   auto client = spawn_client(state_->system);
   auto opened =
       request(client, state_->engine.actor(), OpenSession{{id}, std::move(settings)}).get();
-  return Session(std::make_unique<Session::State>(state_, std::move(client), std::move(opened)));
+  auto session = std::make_unique<Session::State>(state_, std::move(client), std::move(opened));
+  state_->set_handle(session->opened.session, &session->is_closed);
+  return Session(std::move(session));
 }
 
 std::vector<std::string> Engine::unfinished() const {
@@ -193,6 +209,8 @@ void Engine::check(const SessionSettings& settings) const {
   launch::choose(services.settings, services.environment,
                  layered(services.settings.session, settings));
 }
+
+std::vector<Model> Engine::models() const { return state_->engine.services().provisioner.models(); }
 
 void Engine::prepare() const { state_->engine.services().provisioner.ready(); }
 
@@ -271,10 +289,16 @@ std::future<ToolReceipt> Session::answer_tool(std::string call, ToolAnswer answe
   return state_->send(AnswerTool{.call = std::move(call), .answer = std::move(answer)});
 }
 
+std::future<void> Session::answer_approval(std::string approval, Decision decision,
+                                           RawJson content) {
+  return state_->send(AnswerApproval{
+      .approval = std::move(approval), .decision = decision, .content = std::move(content)});
+}
+
 void Session::close() {
   std::call_once(state_->closed, [this] {
     state_->send(CloseSession{}).wait();
-    state_->is_closed = true;
+    state_->owner->drop_handle(state_->opened.session, state_->is_closed);
   });
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <drover/messages/event.hpp>
+#include <drover/messages/model.hpp>
 #include <drover/messages/prompt.hpp>
 #include <drover/messages/session_info.hpp>
 #include <drover/messages/settings.hpp>
@@ -76,6 +77,11 @@ class Session {
   /// or for one that has another answer.
   std::future<ToolReceipt> answer_tool(std::string call, ToolAnswer answer);
 
+  /// Answers an `approval.requested` whose `asks` is true; a form's answers are its `content`. The
+  /// future throws `Failure` for an unknown approval, or for one that has another decision.
+  std::future<void> answer_approval(std::string approval, Decision decision,
+                                    RawJson content = {"{}"});
+
   /// Interrupts its turns, releases its thread, and waits until another owner could open it.
   void close();
 
@@ -128,6 +134,9 @@ class Engine {
 
   /// Throws what `open` would for a new session with these settings.
   void check(const SessionSettings& settings) const;
+
+  /// The catalog of its Codex, with the default model first.
+  std::vector<Model> models() const;
 
   /// Installs Codex now, if the first turn would have to.
   void prepare() const;

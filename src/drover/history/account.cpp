@@ -101,6 +101,13 @@ void Account::add(const Event& event) {
     if (auto* called = find_call(result->id)) called->result = *result;
   } else if (const auto* receipt = event.as<ToolReceipt>()) {
     if (auto* called = find_call(receipt->id)) called->has_receipt = true;
+  } else if (const auto* request = event.as<ApprovalRequested>();
+             request != nullptr && request->asks) {
+    open_approvals[request->id] = request->call;
+    if (auto* called = find_call(request->call)) called->waits = true;
+  } else if (const auto* decided = event.as<ApprovalResolved>()) {
+    const auto open = open_approvals.extract(decided->id);
+    if (auto* called = open ? find_call(open.mapped()) : nullptr) called->waits = false;
   } else if (const auto* step = event.as<StepFinished>()) {
     if (step->usage) end_text(*this);
     add_usage(usage, step->usage);

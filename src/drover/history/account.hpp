@@ -23,6 +23,7 @@ struct Called {
   std::size_t step = 0;
   std::optional<ToolResult> result{};
   bool has_receipt = false;
+  bool waits = false;  ///< For an approval.
 };
 
 /// What the journal says that one turn did.
@@ -38,7 +39,8 @@ struct Account {
   std::size_t recoveries = 0;
   std::vector<std::string> text_ids;
   std::vector<std::string> open_reasoning;  ///< At most one: that behind which nothing came.
-  std::set<std::string> reported_calls;     ///< Named by a notice already.
+  std::map<std::string, std::string> open_approvals;  ///< The call of each.
+  std::set<std::string> reported_calls;               ///< Named by a notice already.
 
   void add(const Event& event);
 

@@ -4,19 +4,40 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <ranges>
 
 namespace drover::history {
+
+namespace {
+
+Transcript with_every_result(const Transcript& transcript) {
+  Transcript whole;
+  std::set<std::string> answered;
+  for (const auto& message : transcript | std::views::reverse) {
+    ChatMessage results{Role::tool};
+    for (const auto& part : message.content) {
+      if (const auto* result = std::get_if<ToolResult>(&part)) answered.insert(result->id);
+      const auto* call = std::get_if<ToolCall>(&part);
+      if (call != nullptr && answered.erase(call->id) == 0)
+        results.content.emplace_back(ToolResult{call->id, false, std::string(unknown_outcome)});
+    }
+    whole.insert(whole.end(), {std::move(results), message});
+  }
+  std::ranges::reverse(whole);
+  return whole;
+}
+
+}  // namespace
 
 Beginning imported(const Transcript& transcript, RawJson settings) {
   check_transcript(transcript);
   Beginning beginning{std::move(settings)};
-  for (const auto& message : transcript) {
+  for (const auto& message : with_every_result(transcript)) {
     if (message.content.empty()) continue;
     beginning.messages.push_back(to_json(message));
     codex::append_items(message, beginning.items);
   }
-  const auto outputs = mend(beginning.items, {}).missing;
-  beginning.items.insert(beginning.items.end(), outputs.begin(), outputs.end());
+
   return beginning;
 }
 
@@ -28,7 +49,8 @@ Beginning forked(io::Store& store, const Settings& settings, const SessionId& se
   if (turn.empty() && unfinished != turns.begin()) turn = std::prev(unfinished)->id;
   Beginning beginning{store.settings(key), store.messages(key),
                       exact_history(store, settings, key, turn), store.issuer(key)};
-  if (turn.empty()) return beginning;
+  if (turn.empty() && turns.empty()) return beginning;
+  if (turn.empty()) turn = turns.front().id;
 
   const auto last = std::ranges::find(turns, turn, &TurnInfo::id);
   if (last == turns.end()) {

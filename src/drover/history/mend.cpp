@@ -61,9 +61,12 @@ void settle_calls(const Account& account, const std::set<std::string>& host_tool
     const auto* called = std::get_if<Called>(&deed);
     if (called == nullptr) continue;
     const auto& id = called->call.id;
-    if (!called->result) events.emplace_back(cut_off(id));
+    if (!called->result)
+      events.emplace_back(called->waits ? ToolResult{id, false, std::string(not_run)}
+                                        : cut_off(id));
     if (!called->has_receipt && host_tools.contains(called->call.name))
-      events.emplace_back(ToolReceipt{id});
+      events.emplace_back(
+          ToolReceipt{id, called->waits ? ReceiptStatus::withdrawn : ReceiptStatus::unknown});
     if (called->result && called->result->output != unknown_outcome) continue;
     if (!account.reported_calls.contains(id)) unknown.push_back(id);
   }
@@ -97,9 +100,11 @@ Mending mend(const codex::Items& held_items, const Account& account) {
     }
   }
 
+  mending.answered = {held.calls.begin(), held.calls.end()};
   bool code_was_cut = false;
   for (const auto& call : held.unanswered) {
     const auto id = call["call_id"].text();
+    mending.answered.erase(id);
     const auto known = calls.find(id);
     if (known == calls.end()) mending.unknown_calls.push_back(id);
     code_was_cut |= known == calls.end();
@@ -119,7 +124,7 @@ Mending mend(const codex::Items& held_items, const Account& account) {
         mending.abandoned.push_back(said->id);
       }
     } else {
-      const auto& [call, step, result, has_receipt] = std::get<Called>(deed);
+      const auto& [call, step, result, has_receipt, waits] = std::get<Called>(deed);
       if (take(held.calls, call.id) || (held.runs_code && (!code_was_cut || step != last_step)))
         continue;
       codex::append_items({Role::assistant, {call, result.value_or(cut_off(call.id))}},
@@ -134,6 +139,8 @@ std::vector<Event::Body> loose_ends(const Account& account,
   std::vector<Event::Body> events;
   std::vector<std::string> unknown;
   settle_calls(account, host_tools, events, unknown);
+  for (const auto& open : account.open_approvals)
+    events.emplace_back(ApprovalResolved{open.first, Decision::deny, "turn"});
   for (const auto& input : account.inputs) {
     if (!input.status || input.status == InputStatus::accepted)
       events.emplace_back(InputReceipt{input.id});
@@ -168,7 +175,23 @@ Resumption resume_turn(const codex::Items& held, Account account, bool ended,
     notice.message +=
         fmt::format(" These calls have an unknown outcome: {}.", fmt::join(notice.calls, ", "));
   }
-  next.events.emplace_back(std::move(notice));
+  // Their output says that they still run.
+  auto in_background = notice.calls;
+  std::erase_if(in_background, [&](const auto& call) { return !mending.answered.contains(call); });
+  Notice resumed{"resumed", "The turn goes on with the decision on its approval."};
+  for (const auto& deed : account.deeds) {
+    const auto* called = std::get_if<Called>(&deed);
+    const bool was_held = called != nullptr && called->result && called->result->output == not_run;
+    if (was_held && !account.reported_calls.contains(called->call.id))
+      resumed.calls.push_back(called->call.id);
+  }
+  const bool was_parked = !resumed.calls.empty();
+  if (!was_parked || !notice.calls.empty() || !notice.abandoned.empty())
+    next.events.emplace_back(std::move(notice));
+  if (was_parked) {
+    next.events.emplace_back(std::move(resumed));
+    mending.missing.push_back(codex::developer_item(call_again));
+  }
   std::ranges::move(applied, std::back_inserter(next.events));
 
   if (account.is_compaction) {
@@ -183,6 +206,11 @@ Resumption resume_turn(const codex::Items& held, Account account, bool ended,
   if (next.answer && !ends_with_text(account, *next.answer)) {
     next.events.emplace_back(
         TextDelta{fmt::format("recovered#{}", account.recoveries + 1), *next.answer});
+  }
+  if (!in_background.empty()) {
+    resumption.missing.push_back(codex::developer_item(fmt::format(
+        "The background commands of these calls were cut off, and their outcome is unknown: {}.",
+        fmt::join(in_background, ", "))));
   }
   return resumption;
 }

@@ -11,7 +11,8 @@ namespace drover::history {
 struct Mending {
   codex::Items missing;  ///< To go behind what is held.
   std::vector<std::string>
-      unknown_calls;  ///< Held calls that no event tells of, and that have no output.
+      unknown_calls;               ///< Held calls that no event tells of, and that have no output.
+  std::set<std::string> answered;  ///< Held calls that have an output.
   std::vector<std::string> abandoned;  ///< Texts that were shown in part.
 };
 
@@ -22,6 +23,11 @@ Mending mend(const codex::Items& held, const Account& account);
 /// The events that settle what a turn has left open, if it is not to go on.
 std::vector<Event::Body> loose_ends(const Account& account,
                                     const std::set<std::string>& host_tools);
+
+/// How the model is told to go on, once the calls that waited for an approval have a decision.
+inline constexpr std::string_view call_again =
+    "The last calls did not run: they were waiting for an approval, which has been decided since. "
+    "Nobody has interrupted you. Make exactly the same calls again.";
 
 /// How a turn goes on that Codex or Drover died in.
 struct Continuation {

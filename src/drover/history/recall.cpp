@@ -22,6 +22,7 @@ class Conversation {
     bool on_thread = false;  ///< The live thread was given it.
     bool in_rollout = false;
     bool ended = false;
+    bool damaged = false;
     Items from_rollout{};
   };
 
@@ -43,6 +44,7 @@ class Conversation {
         live ? launch::read_rollout(settings, live->home, live->rollout) : std::nullopt;
     has_rollout = text.has_value();
     if (text) share_out(codex::parse_rollout(*text), owners, unfinished);
+    if (text) look_for_gaps();
   }
 
   Items stored(const TurnId& turn) const { return store_.history(session_, turn); }
@@ -65,6 +67,7 @@ class Conversation {
   std::vector<io::StoredThread> threads;
   std::optional<io::StoredThread> live;
   bool has_rollout = false;
+  bool has_gaps = false;    ///< The rollout has lost some of a turn that had completed.
   std::vector<Turn> turns;  ///< Those that reached Codex, or may have.
 
  private:
@@ -79,8 +82,22 @@ class Conversation {
       auto* turn = by_id[owner];
       if (turn == nullptr) continue;
       if (!std::exchange(turn->in_rollout, true)) turn->ended = attempt.ended;
+      turn->damaged |= attempt.damaged;
       append(attempt.items, turn->from_rollout);
       turn->from_rollout = std::move(attempt.items);
+    }
+  }
+
+  void look_for_gaps() {
+    has_gaps = std::ranges::any_of(turns, [&](const Turn& turn) {
+      const bool suspect = turn.on_thread && turn.info.status == TurnStatus::completed &&
+                           (turn.damaged || !turn.in_rollout);
+      return suspect && !mend(held(turn), account(turn)).missing.empty();
+    });
+    for (auto& turn : turns) {
+      if (!has_gaps || !turn.damaged) continue;
+      turn.from_rollout.clear();
+      turn.ended = false;
     }
   }
 
@@ -101,6 +118,7 @@ Items catch_up(const Conversation& past, const Turn& turn, const Items& held, co
 
 /// Nothing if the thread lacks more than can be added at its end.
 std::optional<Recollection> resume(const Conversation& past, const Needs& needs) {
+  if (past.has_gaps) return std::nullopt;
   Recollection recollection{.resume = past.live->id};
   // Codex may keep the thread in a form that we cannot read, so it is the one to say.
   if (!past.has_rollout)
@@ -160,7 +178,7 @@ Recollection recall(io::Store& store, const Settings& settings, const Needs& nee
 
   auto recollection = rebuild(past, needs, same_issuer);
   if (std::ranges::none_of(past.turns, &Turn::on_thread)) return recollection;
-  const bool lost = fits || !past.has_rollout;
+  const bool lost = fits || !past.has_rollout || past.has_gaps;
   const bool had_work = std::ranges::any_of(past.turns, [&](const Turn& turn) {
     return turn.on_thread &&
            (turn.info.id != needs.unfinished || !recollection.continuation->from_prompt);

@@ -59,8 +59,8 @@ void set_blocked(bool all) {
   fail(arguments[0]);
 }
 
-/// Gives the status of `child` once it has ended. It is killed if `parent` ends first.
-int wait_for(pid_t child, int parent) {
+/// Gives the status of `child` once it has ended. It gets `last_signal` if `parent` ends first.
+int wait_for(pid_t child, int parent, int last_signal) {
   sigset_t all;
   sigfillset(&all);
   std::array<pollfd, 2> sources{{{signalfd(-1, &all, 0), POLLIN, 0}, {parent, POLLIN, 0}}};
@@ -75,7 +75,7 @@ int wait_for(pid_t child, int parent) {
       if (ended == child) return status;
     }
   }
-  kill(child, SIGKILL);
+  kill(child, last_signal);
   waitpid(child, &status, 0);
   return status;
 }
@@ -123,7 +123,7 @@ void end_orphans() {
 }
 
 /// Returns in a new child, which the calling process keeps.
-void keep_child(pid_t parent) {
+void keep_child(pid_t parent, int last_signal) {
   const auto parent_end = static_cast<int>(syscall(SYS_pidfd_open, parent, 0));
   if (parent_end < 0 || getppid() != parent) fail("the keeper cannot watch its parent");
   if (prctl(PR_SET_CHILD_SUBREAPER, 1) != 0) fail("the keeper cannot become a subreaper");
@@ -132,7 +132,7 @@ void keep_child(pid_t parent) {
   if (child == 0) return static_cast<void>(close(parent_end));
   close(STDIN_FILENO);
   close(STDOUT_FILENO);
-  const int status = wait_for(child, parent_end);
+  const int status = wait_for(child, parent_end, last_signal);
   end_orphans();
   end_like(status);
 }
@@ -143,10 +143,10 @@ int main() {
   const char* parent = std::getenv("KEEPER_PARENT");
   if (parent == nullptr) return 127;
   const pid_t outer = getpid();
-  keep_child(static_cast<pid_t>(std::strtol(parent, nullptr, 10)));
+  keep_child(static_cast<pid_t>(std::strtol(parent, nullptr, 10)), SIGUSR1);
   // A session of its own, so that a signal for the outer one's group does not end both.
   setsid();
-  keep_child(outer);
+  keep_child(outer, SIGKILL);
   run_program();
 }
 // NOLINTEND(concurrency-mt-unsafe)

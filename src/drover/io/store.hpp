@@ -24,6 +24,7 @@ struct UnfinishedTurn {
   TurnInfo info;
   RawJson prompt;
   bool cancelled = false;
+  bool goes_on = false;  ///< For the claimant to decide. If not, it fails.
 };
 
 struct ClaimedSession {
@@ -34,6 +35,7 @@ struct ClaimedSession {
   std::vector<TurnInfo> turns;
   std::vector<UnfinishedTurn> unfinished;
   std::vector<Event> loose_ends{};  ///< Of those turns; for the claimant to fill in.
+  std::vector<Event> approvals{};   ///< Likewise: what the gate needs of the one that goes on.
   bool inherits = false;            ///< Whether the claimant is the one to take those up.
 };
 

@@ -70,6 +70,13 @@ void add_url(codex::Provider& provider, const std::string& key) {
   provider.query = url.query;
 }
 
+void check_headers(const Environment& headers, const std::string& key) {
+  for (const auto& [name, value] : headers) {
+    if (!is_name(name, "-_.") || !is_printable(value))
+      refuse("`{}.headers`: `{}` is not a header name with one line of ASCII text", key, name);
+  }
+}
+
 void add_credentials(codex::Provider& provider, const Environment& environment,
                      const std::string& key) {
   auto& endpoint = provider.endpoint;
@@ -99,11 +106,7 @@ void add_credentials(codex::Provider& provider, const Environment& environment,
     if (!is_printable(provider.key))
       refuse("{} has characters that no key has", endpoint.api_key_env);
   }
-  for (const auto& [name, value] : endpoint.headers) {
-    if (!is_name(name, "-_.") || !is_printable(value)) {
-      refuse("`{}.headers`: `{}` is not a header name with one line of ASCII text", key, name);
-    }
-  }
+  check_headers(endpoint.headers, key);
 }
 
 codex::Provider choose_provider(const Settings& settings, const Environment& environment,
@@ -154,6 +157,51 @@ void check_tools(std::vector<Tool>& tools) {
   }
 }
 
+bool is_b64token(std::string_view token) {
+  return is_name(token.substr(0, token.find_last_not_of('=') + 1), "-._~+/");
+}
+
+void check_server(const std::string& name, McpServer& server, const Environment& environment) {
+  const auto key = "mcp_servers." + name;
+  if (!is_name(name, "_-")) refuse("`{}`: a server's name has only letters, digits, _ and -", key);
+  auto plain = lowercase(name);
+  std::ranges::replace(plain, '-', '_');
+  if (plain == relay_name || plain.starts_with("codex_") || plain == "node_repl" ||
+      plain == "cua_repl")
+    refuse("`{}`: this name is reserved", key);
+  if (server.url.empty() == server.command.empty())
+    refuse("`{}` needs a url or a command, and not both", key);
+  if (!server.bearer_token_env.empty())
+    server.bearer_token = variable(environment, server.bearer_token_env);
+  if (server.url.empty() ? server.bearer_token || !server.headers.empty() : !server.env.empty()) {
+    refuse("`{}`: a token and headers are for a url, and `env` is for a command", key);
+  }
+  if (!server.url.empty() &&
+      io::parse_url(server.url, fmt::format("`{}.url`", key)).has_credentials)
+    refuse("`{0}.url` holds a password; use `{0}.bearer_token`", key);
+  if (server.bearer_token && !is_b64token(*server.bearer_token))
+    refuse("`{}`: the bearer token is empty, or not an RFC 6750 b64token", key);
+  check_headers(server.headers, key);
+}
+
+Sandbox choose_sandbox(SessionSettings& session) {
+  // A level stays a level in the journal, so that a later one can change it.
+  if (!session.sandbox && !session.git) session.sandbox = Sandbox::workspace_write;
+  if (session.filesystem == Filesystem::read_only) return Sandbox::read_only;
+  return session.sandbox.value_or(session.git == Git::push ? Sandbox::full_access
+                                                           : Sandbox::workspace_write);
+}
+
+void add_credentials_in(const auto& pairs, Secrets& secrets) {
+  for (const auto& [name, value] : pairs) {
+    const auto lower = lowercase(name);
+    for (const char* word : {"auth", "key", "token", "secret", "cookie", "sig"}) {
+      // What follows a scheme such as `Bearer` may be repeated alone.
+      if (lower.find(word) != std::string::npos) secrets.add(value.substr(value.rfind(' ') + 1));
+    }
+  }
+}
+
 void check_environment(const Environment& environment) {
   for (const auto& [name, value] : environment) {
     if (!is_name(name, "_.-") || value.find('\0') != std::string::npos) {
@@ -165,13 +213,18 @@ void check_environment(const Environment& environment) {
 }  // namespace
 
 codex::Choices choose(const Settings& settings, const Environment& environment,
-                      SessionSettings session) {
+                      SessionSettings session, Secrets secrets) {
   if (is_state(settings, settings.data_dir)) {
     refuse("`data_dir` may not lie in the state folder: commands need Codex's helpers");
   }
   codex::Choices choices;
   choices.cwd = existing_folder(settings, session.cwd.value_or("."), "cwd");
-  choices.sandbox = session.sandbox.value_or(Sandbox::workspace_write);
+  choices.sandbox = choose_sandbox(session);
+  if (session.web_search == WebSearch::cached && !codex::is_confined(choices.sandbox)) {
+    throw Failure(ErrorCode::unsupported,
+                  "`web_search`: without its own sandbox, Codex makes a cached search live; choose "
+                  "`live` or `disabled`");
+  }
   choices.history = session.history.value_or(History::native);
   choices.provider = choose_provider(settings, environment,
                                      session.endpoint.value_or(std::string(default_endpoint)));
@@ -181,8 +234,17 @@ codex::Choices choose(const Settings& settings, const Environment& environment,
   }
   check_tools(session.tools);
   check_environment(session.env);
+  choices.secrets = std::move(secrets);
+  if (session.mcp_servers) {
+    for (auto& [name, server] : *session.mcp_servers) {
+      check_server(name, server, environment);
+      if (server.bearer_token) choices.secrets.add(*server.bearer_token);
+      for (const auto* pairs : {&server.headers, &server.env})
+        add_credentials_in(*pairs, choices.secrets);
+    }
+  }
   session.cwd = choices.cwd;
-  session.sandbox = choices.sandbox;
+
   session.history = choices.history;
   choices.given = std::move(session);
   return choices;
@@ -191,19 +253,11 @@ codex::Choices choose(const Settings& settings, const Environment& environment,
 Secrets find_secrets(const Settings& settings, const Environment& environment) {
   Secrets secrets;
   for (const auto& key : keys_in(environment, settings)) secrets.add(key);
-  const auto add_credentials_in = [&](const auto& pairs) {
-    for (const auto& [name, value] : pairs) {
-      const auto lower = lowercase(name);
-      for (const char* word : {"auth", "key", "token", "secret", "cookie", "sig"}) {
-        // What follows a scheme such as `Bearer` may be repeated alone.
-        if (lower.find(word) != std::string::npos) secrets.add(value.substr(value.rfind(' ') + 1));
-      }
-    }
-  };
+
   for (const auto& entry : settings.endpoints) {
-    add_credentials_in(entry.second.headers);
+    add_credentials_in(entry.second.headers, secrets);
     auto url = attempt([&] { return io::parse_url(entry.second.url, {}); });
-    if (url.ok()) add_credentials_in(url.value().query);
+    if (url.ok()) add_credentials_in(url.value().query, secrets);
   }
   return secrets;
 }

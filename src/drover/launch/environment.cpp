@@ -7,6 +7,7 @@
 #include <fnmatch.h>
 
 #include <algorithm>
+#include <climits>
 #include <set>
 
 namespace drover::launch {
@@ -32,6 +33,8 @@ constexpr std::array ordinary{
 std::set<std::string> key_names(const Settings& settings) {
   std::set<std::string> names{"OPENAI_API_KEY", "CODEX_API_KEY", "DROVER_TOKEN"};
   for (const auto& entry : settings.endpoints) names.insert(entry.second.api_key_env);
+  for (const auto& entry : settings.session.mcp_servers.value_or(McpServers{}))
+    names.insert(entry.second.bearer_token_env);
   return names;
 }
 
@@ -79,6 +82,10 @@ Settings with_folders(Settings settings, const Environment& environment) {
   choose(settings.state_dir, default_state_dir(environment), "state_dir");
   choose(settings.data_dir, user_path(environment, "XDG_DATA_HOME", ".local/share", "drover-codex"),
          "data_dir");
+  if (const auto kept = settings.state_dir / "sqlite_dir";
+      settings.sqlite_dir.empty() && fs::exists(kept)) {
+    settings.sqlite_dir = read_file(kept, PATH_MAX);
+  }
   if (!settings.sqlite_dir.empty()) settings.sqlite_dir = settled(settings.sqlite_dir);
   for (auto& project : settings.trusted_projects) project = settled(project);
   if (!settings.codex.path.empty()) settings.codex.path = fs::absolute(settings.codex.path);

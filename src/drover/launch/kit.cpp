@@ -1,3 +1,4 @@
+#include <drover/codex/catalog.hpp>
 #include <drover/codex/requests.hpp>
 #include <drover/codex/thread_config.hpp>
 #include <drover/io/database.hpp>
@@ -75,7 +76,7 @@ bool Kit::is_native() const {
 
 void Kit::build(const Environment& environment) const {
   io::replace_file(folder_ / "shim", shim_program(), 0755);
-  io::replace_file(folder_ / "keeper", keeper_program(), 0755);
+  io::replace_file(keeper(), keeper_program(), 0755);
   fs::remove_all(folder_ / "skills");
   fs::create_directory(folder_ / "skills");
 
@@ -91,6 +92,12 @@ void Kit::build(const Environment& environment) const {
   // A Codex that does not start leaves no template. The session's own start will say why.
   if (!native) return;
   if (!native->empty()) link_helpers(*native);
+
+  auto listing = app_server({home, home}, environment);
+  listing.arguments = {binary_, "debug", "models", "--bundled"};
+  const auto models = io::run_command(listing, first_run_deadline).output;
+  io::replace_file(catalog(true), models, 0644);
+  io::replace_file(catalog(false), codex::without_code_mode(models), 0644);
 
   // Only databases are kept: `installation_id`, for one, is sent to the model's provider.
   const auto staged = stage.path() / "template";
@@ -130,6 +137,7 @@ void Kit::furnish(const Home& home, const std::optional<std::string>& config) co
       throw fs::filesystem_error("", home.databases, taken);
   }
   io::make_private_dir(home.files);
+  if (home.databases == home.files) settle_in(home.files);
   io::replace_symlink(home.files / "skills", folder_ / "skills");
   if (!config) return;
   const auto file = home.files / "config.toml";
@@ -137,12 +145,29 @@ void Kit::furnish(const Home& home, const std::optional<std::string>& config) co
   if (!current.ok() || current.value() != config) io::replace_file(file, *config);
 }
 
+/// Codex's databases know each thread by its whole path, so those of a home that was copied or
+/// moved lead to the old one. Without them, Codex finds its threads by itself.
+void Kit::settle_in(const fs::path& home) const {
+  // A link, since that is read and replaced in one step.
+  const auto marker = home / "location";
+  const auto location = "at:" + digest(home.string());
+  if (link_target(marker) == location) return;
+  const auto lock = io::lock_file(home / "location.lock");
+  if (const auto earlier = link_target(marker); !earlier.empty() && earlier != location) {
+    for (const auto& file : entries(home)) {
+      if (file.extension().string().starts_with(".sqlite")) fs::remove(file);
+    }
+    for (const auto& file : entries(folder_ / "template")) fs::copy(file, home);
+  }
+  io::replace_symlink(marker, location);
+}
+
 io::Command Kit::app_server(const Home& home, Environment environment) const {
   environment["CODEX_HOME"] = home.files;
   environment["CODEX_SQLITE_HOME"] = home.databases;
   environment["NO_COLOR"] = "1";
   // Its own folder holds no project, and is nothing that a session could delete.
-  return {{binary_, "app-server"}, std::move(environment), folder_, folder_ / "keeper"};
+  return {{binary_, "app-server"}, std::move(environment), folder_, keeper()};
 }
 
 void Kit::install_shim(const fs::path& home) const {

@@ -15,6 +15,7 @@ struct Home {
 ///     bin/       Codex's helpers, where commands can see them: its own links are in the home
 ///     skills/    its bundled skills, unpacked once: processes that race to do so damage them
 ///     template/  its databases, already migrated
+///     models.json, models-direct.json  its catalog as it is, and without code mode
 ///     shim       see `sandbox_shim.cpp`
 ///     keeper     see `io/keeper.cpp`
 class Kit {
@@ -28,6 +29,11 @@ class Kit {
 
   std::filesystem::path helpers() const { return folder_ / "bin"; }
 
+  std::filesystem::path keeper() const { return folder_ / "keeper"; }
+  std::filesystem::path catalog(bool with_code_mode) const {
+    return folder_ / (with_code_mode ? "models.json" : "models-direct.json");
+  }
+
   /// Creates a home unless it exists, and writes its settings, if any. Several processes may do so
   /// at once.
   void furnish(const Home& home, const std::optional<std::string>& config) const;
@@ -39,6 +45,7 @@ class Kit {
 
  private:
   void build(const Environment& environment) const;
+  void settle_in(const std::filesystem::path& home) const;
   void link_helpers(const std::filesystem::path& native) const;
 
   std::filesystem::path binary_;

@@ -1,12 +1,16 @@
+#include <drover/codex/catalog.hpp>
+#include <drover/codex/shell.hpp>
 #include <drover/io/files.hpp>
 #include <drover/io/network.hpp>
 #include <drover/launch/environment.hpp>
+#include <drover/launch/grant.hpp>
 #include <drover/launch/homes.hpp>
 #include <drover/launch/install.hpp>
 #include <drover/launch/kit.hpp>
 #include <drover/launch/provisioner.hpp>
 #include <drover/launch/trust_roots.hpp>
 #include <drover/launch/workspace.hpp>
+#include <drover/messages/policy.hpp>
 #include <drover/messages/text.hpp>
 
 #include <fmt/core.h>
@@ -21,6 +25,12 @@ namespace fs = std::filesystem;
 
 /// Where a login's requests go.
 constexpr std::string_view login_url = "https://chatgpt.com";
+
+constexpr std::size_t max_catalog_bytes = 64U << 20U;
+
+bool needs_grants(const codex::Choices& choices) {
+  return codex::is_confined(choices.sandbox) && gates_commands(choices.given);
+}
 
 fs::path ca_bundle(const Environment& environment) {
   const auto file = variable(environment, "SSL_CERT_FILE");
@@ -53,6 +63,9 @@ class LocalProvisioner final : public Provisioner {
         fmt::format("{}:{}", helpers.string(), path.empty() ? "/usr/bin:/bin" : path);
     // At level 0, bash takes a socket on stdin for an SSH login and reads the user's startup file.
     commands.try_emplace("SHLVL", "1");
+    if (needs_grants(choices)) commands[grants_variable] = grants(session, choices);
+    if (choices.given.verbosity) around.has_verbosity = has_verbosity(choices.given);
+    if (choices.given.mcp_servers) refuse_project_servers(around.trusted);
 
     const bool trusts_any =
         std::ranges::any_of(around.trusted, [](const auto& x) { return x.second; });
@@ -66,6 +79,13 @@ class LocalProvisioner final : public Provisioner {
       return kit().app_server(home, host_environment());
     }
     kit().furnish(home, codex::home_config(!host.login.empty(), host.url));
+    if (const auto credentials = home.files / ".credentials.json";
+        host.has_own_servers && fs::exists(credentials)) {
+      throw Failure(
+          ErrorCode::unsupported,
+          fmt::format("{} holds MCP credentials that `mcp_servers` does not declare; move it away",
+                      credentials.string()));
+    }
     if (!host.login.empty()) io::replace_symlink(home.files / "auth.json", host.login);
 
     auto environment = overlaid(host_environment(), host.environment);
@@ -73,7 +93,38 @@ class LocalProvisioner final : public Provisioner {
                             host.shared ? "narenas:1" : "narenas:1,tcache:false");
     if (!host.shared) environment.try_emplace("TOKIO_WORKER_THREADS", "1");
     if (!host.reaches_out) trim_environment(host, environment);
-    return kit().app_server(home, std::move(environment));
+    auto command = kit().app_server(home, std::move(environment));
+    // Older versions take a catalog only for the whole process.
+    if (!host.catalog.empty())
+      command.arguments.insert(
+          command.arguments.begin() + 1,
+          {"-c", "model_catalog_json=" + json_string(host.catalog.string()).text});
+    return command;
+  }
+
+  const std::vector<Model>& models() override {
+    const auto file = kit().catalog(true);
+    const std::lock_guard lock(mutex_);
+    if (models_.empty() && fs::exists(file))
+      models_ = codex::parse_catalog(read_file(file, max_catalog_bytes));
+    if (models_.empty())
+      throw Failure(ErrorCode::unsupported, "this Codex gives no catalog of its models");
+    return models_;
+  }
+
+  io::Command tool_command(const SessionId& session, const codex::Choices& choices,
+                           const Tool& tool) override {
+    auto environment = overlaid(visible_, settings_.session.env);
+    environment["DROVER_SESSION"] = session.value;
+    return {tool.command, std::move(environment), choices.cwd, kit().keeper()};
+  }
+
+  void grant(const SessionId& session, const codex::Choices& choices, const std::string& thread,
+             const std::string& command) override {
+    const auto arguments = codex::split_command(command);
+    if (!needs_grants(choices) || arguments.empty()) return;
+    io::make_private_dir(grants(session, choices));
+    io::replace_file(grants(session, choices) / grant_name(thread, arguments.back()).data(), {});
   }
 
   void ready() override { kit(); }
@@ -112,6 +163,20 @@ class LocalProvisioner final : public Provisioner {
       kit_.emplace(binary, settings_.data_dir, host_environment());
     }
     return *kit_;
+  }
+
+  fs::path grants(const SessionId& session, const codex::Choices& choices) const {
+    return home_at(settings_, home_name(session, choices)).files / "grants";
+  }
+
+  bool has_verbosity(const SessionSettings& given) {
+    const auto name = given.model.value_or(JsonView(given.config.text)["model"].text());
+    const auto* model = codex::find_model(models(), name);
+    const bool supported = model != nullptr && model->has_verbosity;
+    if (supported || given.verbosity == Verbosity::medium) return supported;
+    throw Failure(
+        ErrorCode::unsupported,
+        fmt::format("the model `{}` has no `verbosity` but medium; see `drover models`", name));
   }
 
   /// Codex makes no helpers in a home that lies in its temp folder, so it gets another one then.
@@ -153,14 +218,13 @@ class LocalProvisioner final : public Provisioner {
     auto text = choices.given.instructions.value_or(
         JsonView(choices.given.config.text)["developer_instructions"].text());
     // Codex reads no AGENTS.md in a project that it does not trust.
-    if (around.trusted.at(choices.cwd)) return text;
+    if (around.trusted.at(choices.cwd) || choices.given.environment == Execution::none) return text;
     const auto project = project_instructions(choices, around.confinement.hidden);
     if (!text.empty() && !project.empty()) text += "\n\n";
     return text + project;
   }
 
-  HostSpec host_for(const SessionId& session, const codex::Choices& choices,
-                    bool trusts_any) const {
+  HostSpec host_for(const SessionId& session, const codex::Choices& choices, bool trusts_any) {
     HostSpec host{.home = home_name(session, choices),
                   .shared = choices.given.group.has_value(),
                   .login = choices.provider.endpoint.login,
@@ -170,6 +234,19 @@ class LocalProvisioner final : public Provisioner {
                        fs::exists("/etc/codex/config.toml") ||
                        fs::exists("/etc/codex/managed_config.toml");
 
+    const auto& given = choices.given;
+    host.has_own_servers = given.mcp_servers.has_value();
+    if (given.environment == Execution::none) host.environment["CODEX_EXEC_SERVER_URL"] = "none";
+    if (given.verbosity || given.code_mode == false) {
+      models();
+      host.catalog = kit().catalog(given.code_mode != false);
+    }
+    // The relay's token must not travel through a proxy.
+    if (const auto proxies = proxy_variables(overlaid(environment_, host.environment));
+        codex::uses_relay(given) && !proxies.empty()) {
+      host.environment["NO_PROXY"] = host.environment["no_proxy"] = fmt::format(
+          "127.0.0.1,{},{}", variable(proxies, "NO_PROXY"), variable(proxies, "no_proxy"));
+    }
     return host;
   }
 
@@ -180,6 +257,7 @@ class LocalProvisioner final : public Provisioner {
   std::mutex mutex_;
   std::optional<io::TempDir> temp_dir_;
   std::optional<Kit> kit_;
+  std::vector<Model> models_;
 };
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <drover/codex/thread_config.hpp>
 #include <drover/io/process.hpp>
 #include <drover/messages/ids.hpp>
+#include <drover/messages/model.hpp>
 
 namespace drover::launch {
 
@@ -12,8 +13,10 @@ struct HostSpec {
   bool shared = false;
   std::filesystem::path login;
   std::string url;
-  Environment environment;   ///< The session's `env`.
-  bool reaches_out = false;  ///< Codex may start other programs and contact other hosts.
+  Environment environment;        ///< The session's `env`.
+  bool reaches_out = false;       ///< Codex may start other programs and contact other hosts.
+  std::filesystem::path catalog;  ///< The models that it is pinned to, if any.
+  bool has_own_servers = false;   ///< Its sessions have typed MCP servers.
   std::string cell;     ///< Keeps sessions that may have crashed a process apart from the others.
   bool upkeep = false;  ///< It only deletes threads, and leaves the home's settings as they are.
 
@@ -42,6 +45,17 @@ class Provisioner {
 
   /// Finishes with a host that has answered `initialize`.
   virtual void adopt(const HostSpec& host) = 0;
+
+  /// Throws `unsupported` if Codex gives no catalog.
+  virtual const std::vector<Model>& models() = 0;
+
+  /// How to run a host tool's command. It does not block once a thread has been planned.
+  virtual io::Command tool_command(const SessionId& session, const codex::Choices& choices,
+                                   const Tool& tool) = 0;
+
+  /// Lets `command` leave the sandbox once: see `grant.hpp`.
+  virtual void grant(const SessionId& session, const codex::Choices& choices,
+                     const std::string& thread, const std::string& command) = 0;
 
   /// Rules out our own tuning as the cause of a failed connection.
   virtual void connection_lost(const codex::Provider& provider) = 0;

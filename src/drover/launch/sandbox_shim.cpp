@@ -7,7 +7,11 @@
 // It also gives the real one a name that is visible in the sandbox: with bubblewrap before 0.9,
 // Codex starts itself there by that name, and its own link lies in the hidden home.
 //
+// And it keeps a command in its sandbox unless it has a grant: see `grant.hpp`.
+//
 // A program of its own, linked statically and using only the C library, to start quickly.
+
+#include <drover/launch/grant.hpp>
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -19,6 +23,7 @@
 #include <charconv>
 #include <climits>
 #include <cstdio>
+#include <cstdlib>
 #include <span>
 #include <string_view>
 
@@ -77,6 +82,18 @@ bool asks_about_absent_path(std::string_view request) {
   return false;
 }
 
+bool lacks_grant(std::span<char*> arguments) {
+  const char* folder = secure_getenv(drover::launch::grants_variable);
+  const auto profile = std::ranges::find(arguments, "--permission-profile"sv);
+  if (folder == nullptr || arguments.end() - profile < 2) return false;
+  if (std::string_view(profile[1]).find(R"("kind":"root"}},"access":"write")") ==
+      std::string_view::npos)
+    return false;
+  const char* thread = secure_getenv("CODEX_THREAD_ID");
+  const auto name = drover::launch::grant_name(thread != nullptr ? thread : "", arguments.back());
+  return unlinkat(open(folder, O_PATH | O_CLOEXEC), name.data(), 0) != 0;
+}
+
 }  // namespace
 
 int main(int count, char** values) {
@@ -84,6 +101,14 @@ int main(int count, char** values) {
   Buffer buffer{};
   if (arguments.back() == "--codex-run-as-fs-helper"sv && asks_about_absent_path(peek(buffer))) {
     return write(STDOUT_FILENO, not_found.data(), not_found.size()) < 0 ? 1 : 0;
+  }
+
+  if (lacks_grant(arguments)) {
+    static_cast<void>(
+        std::fputs("This command was approved for the sandbox only. To leave it, ask again with a "
+                   "justification.\n",
+                   stderr));
+    return 126;
   }
 
   constexpr auto real_name = "/bin/codex-linux-sandbox"sv;

@@ -1,6 +1,7 @@
 #include <drover/io/files.hpp>
 #include <drover/launch/environment.hpp>
 #include <drover/launch/workspace.hpp>
+#include <drover/messages/settings_json.hpp>
 #include <drover/messages/text.hpp>
 
 #include <fcntl.h>
@@ -35,14 +36,19 @@ std::vector<fs::path> lineage(fs::path folder) {
   return folders;
 }
 
-/// A command could rename a folder above a protected path and so take the path out from under its
-/// protection. A writable root is a mount point, which cannot be renamed: each folder becomes one.
-void pin_parents(const fs::path& path, const Paths& roots, Paths& pinned) {
-  // Codex keeps these read-only in each root, and so they must stay.
+/// What Codex keeps read-only in writable roots.
+Paths fixed_in(const Paths& roots) {
   Paths fixed;
   for (const auto& root : roots) {
     for (const char* name : {".git", ".codex", ".agents", ".aws"}) fixed.insert(root / name);
   }
+  return fixed;
+}
+
+/// A command could rename a folder above a protected path and so take the path out from under its
+/// protection. A writable root is a mount point, which cannot be renamed: each folder becomes one.
+void pin_parents(const fs::path& path, const Paths& roots, Paths& pinned) {
+  const auto fixed = fixed_in(roots);
   for (const auto& parent : lineage(path.parent_path())) {
     if (is_within_any(parent, roots) && !roots.contains(parent) && !is_within_any(parent, fixed)) {
       pinned.insert(parent);
@@ -124,6 +130,45 @@ std::map<fs::path, bool> project_trust(const Settings& settings, const fs::path&
     trust[folder] = std::ranges::count(settings.trusted_projects, folder) > 0;
   }
   return trust;
+}
+
+void refuse_project_servers(const std::map<fs::path, bool>& trusted) {
+  if (std::ranges::none_of(trusted, [](const auto& entry) { return entry.second; })) return;
+  for (const auto& entry : trusted) {
+    const auto file = entry.first / ".codex/config.toml";
+    const bool counts = std::ranges::any_of(lineage(entry.first),
+                                            [&](const auto& folder) { return trusted.at(folder); });
+    if (counts && fs::exists(file) &&
+        parse_toml(read_file(file, max_instruction_bytes), file.string()).contains("mcp_servers")) {
+      throw Failure(
+          ErrorCode::unsupported,
+          fmt::format("{} has MCP servers, and `mcp_servers` allows no others", file.string()));
+    }
+  }
+}
+
+void place_patch(Subject& patch, const codex::Choices& choices) {
+  Paths roots;
+  if (choices.sandbox == Sandbox::workspace_write) {
+    roots.insert(choices.cwd);
+    for (const auto& root : choices.given.writable_roots.value_or(std::vector<fs::path>{}))
+      roots.insert(root);
+  }
+  for (auto& part : patch.parts) {
+    std::error_code unknown;
+    const auto path = fs::weakly_canonical(choices.cwd / part, unknown);
+    // A link that is left dangles, and may lead anywhere.
+    const bool dangles = std::ranges::any_of(lineage(path), [](const fs::path& step) {
+      std::error_code absent;
+      return fs::is_symlink(step, absent);
+    });
+    patch.plain &= !unknown && !dangles;
+    const bool inside =
+        patch.plain && is_within_any(path, roots) && !is_within_any(path, fixed_in(roots));
+    patch.request.escalation |= codex::is_confined(choices.sandbox) && !inside;
+    if (!unknown)
+      part = io::is_within(path, choices.cwd) ? path.lexically_relative(choices.cwd) : path;
+  }
 }
 
 std::string project_instructions(const codex::Choices& choices, const Paths& hidden) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <drover/codex/thread_config.hpp>
+#include <drover/messages/policy.hpp>
 
 namespace drover::launch {
 
@@ -16,6 +17,14 @@ codex::Confinement confine(const Settings& settings, const Environment& environm
 /// The working folder and each one above it, and whether the operator trusts it.
 std::map<std::filesystem::path, bool> project_trust(const Settings& settings,
                                                     const std::filesystem::path& cwd);
+
+/// Throws `unsupported` if a trusted project has MCP servers of its own: `config/read` would not
+/// show them, since Codex hears of the trust only with the thread.
+void refuse_project_servers(const std::map<std::filesystem::path, bool>& trusted);
+
+/// Makes a patch's paths relative to the workspace, with links resolved, and marks it as an
+/// escalation if the sandbox would not let a command write to one of them.
+void place_patch(Subject& patch, const codex::Choices& choices);
 
 /// The project's `AGENTS.md` files, chosen and worded as Codex does for a trusted project. A link
 /// to one of `hidden` is not followed.

@@ -114,6 +114,16 @@ struct AnswerTool {
   ToolAnswer answer;
 };
 
+/// Answers an `approval.requested` whose `asks` is true, once the journal holds the decision.
+/// A repeat does nothing. Fails with `not_found`, or `conflict` if it has another decision.
+struct AnswerApproval {
+  using Reply = Done;
+  SessionId session;
+  std::string approval;
+  Decision decision = Decision::deny;
+  RawJson content{"{}"};  ///< For a question or an elicitation: its answers.
+};
+
 /// Interrupts the session's turns, releases its thread and gives up ownership. Its data stays.
 struct CloseSession {
   using Reply = Done;

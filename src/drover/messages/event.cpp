@@ -41,6 +41,10 @@ void fields(T& x, const Visit& visit) {
     visit("kind", x.kind);
     visit("call", x.call);
     visit("input", x.input);
+    visit("name", x.name);
+    visit("reason", x.reason);
+    visit("escalation", x.escalation);
+    visit("asks", x.asks);
   } else if constexpr (std::same_as<U, ApprovalResolved>) {
     visit("decision", x.decision);
     visit("by", x.by);

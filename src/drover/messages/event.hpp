@@ -97,6 +97,10 @@ inline constexpr std::string_view unknown_outcome =
     "effects, "
     "so check before you repeat it.";
 
+/// The `output` of a call whose process ended while it waited for an approval.
+inline constexpr std::string_view not_run =
+    "This call did not run: it was waiting for an approval.";
+
 /// What became of a host tool's result.
 struct ToolReceipt {
   static constexpr std::string_view type = "tool.receipt";
@@ -118,6 +122,10 @@ struct ApprovalRequested {
   std::string kind;
   std::string call;
   RawJson input;
+  std::string name{};       ///< Of the tool, as in `tool.call`.
+  std::string reason{};     ///< The model's own.
+  bool escalation = false;  ///< A yes lets it do what the sandbox does not.
+  bool asks = false;        ///< The caller must answer it. If not, it is resolved at once.
 };
 
 struct ApprovalResolved {

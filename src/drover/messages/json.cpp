@@ -93,6 +93,13 @@ json::value parse_json(std::string_view text, std::string_view what) {
   throw Failure(ErrorCode::invalid_input, fmt::format("{} is not valid JSON: {}", what, reason));
 }
 
+bool same_json(const RawJson& first, const RawJson& second) {
+  if (first == second) return true;
+  auto same =
+      attempt([&] { return parse_json(first.text, "it") == parse_json(second.text, "it"); });
+  return same.ok() && same.value();
+}
+
 RawJson serialize_json(const json::value& value) { return {to_utf8(json::serialize(value))}; }
 
 void merge(json::object& base, const json::object& top) {

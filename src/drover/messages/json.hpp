@@ -25,6 +25,9 @@ inline constexpr std::size_t max_json_depth = 128;
 /// Checks `text` and removes its white space. Throws `invalid_input`, naming `what`.
 RawJson compact_json(std::string_view text, std::string_view what);
 
+/// Whether two values are equal, whatever the order of their keys.
+bool same_json(const RawJson& first, const RawJson& second);
+
 bool is_utf8(std::string_view text);
 
 /// `text` with each invalid byte sequence replaced by U+FFFD.

@@ -26,6 +26,16 @@ void stored_fields(const Visit& visit, Sessions&... x) {
   visit("history", x.history...);
   visit("resume", x.resume...);
   visit("recovery", x.recovery...);
+  visit("git", x.git...);
+  visit("filesystem", x.filesystem...);
+  visit("web_search", x.web_search...);
+  visit("subagents", x.subagents...);
+  visit("code_mode", x.code_mode...);
+  visit("verbosity", x.verbosity...);
+  visit("environment", x.environment...);
+  visit("approvals", x.approvals...);
+  visit("tool_transport", x.tool_transport...);
+  visit("tool_output_bytes", x.tool_output_bytes...);
 }
 
 void refuse_output_cap(std::string_view key) {
@@ -47,11 +57,16 @@ void refuse_null(const json::value& value, const std::string& key) {
   }
 }
 
+struct Source {
+  fs::path base;
+  bool is_operator = false;
+};
+
 /// One value of the settings, with the key that leads to it.
 class Value {
  public:
-  Value(const json::value& value, std::string key, const fs::path& base)
-      : value_(value), key_(std::move(key)), base_(base) {}
+  Value(const json::value& value, std::string key, const Source& source)
+      : value_(value), key_(std::move(key)), source_(source) {}
 
   void read(std::string& x) const {
     if (value_.is_structured() || value_.is_null()) expected("text");
@@ -65,7 +80,7 @@ class Value {
     if (text.empty()) expected("a path");
     const char* home = secure_getenv("HOME");
     const bool in_home = home != nullptr && (text == "~" || text.starts_with("~/"));
-    x = in_home ? fs::path(home + text.substr(1)) : base_ / text;
+    x = in_home ? fs::path(home + text.substr(1)) : source_.base / text;
   }
 
   void read(bool& x) const {
@@ -98,7 +113,7 @@ class Value {
 
   template <class T>
   void read(std::optional<T>& x) const {
-    if (!value_.is_null()) read(x.emplace());
+    if (!value_.is_null()) read(x ? *x : x.emplace());
   }
 
   template <class T>
@@ -106,7 +121,7 @@ class Value {
     const auto list = typed();
     x.clear();
     if (!list.is_array()) return x.push_back(as<T>());
-    for (const auto& item : list.as_array()) x.push_back(Value(item, key_, base_).as<T>());
+    for (const auto& item : list.as_array()) x.push_back(Value(item, key_, source_).as<T>());
   }
 
   template <class T>
@@ -123,7 +138,58 @@ class Value {
       stored_fields(field, x);
       field("config", x.config);
       field("env", x.env);
+      field("tools", x.tools);
+      field("mcp_servers", x.mcp_servers);
     });
+  }
+
+  void read(Approvals& x) const {
+    read_table([&](const auto& field) {
+      field("default", x.by_default);
+      field("rules", x.rules);
+    });
+  }
+
+  void read(Rule& x) const {
+    std::optional<Permission> permission;
+    read_table([&](const auto& field) {
+      field("tool", x.tool);
+      field("prefix", x.prefix);
+      field("permission", permission);
+    });
+    if (!permission) expected("tables that each have a `permission`");
+    x.permission = *permission;
+  }
+
+  void read(json::object& x) const { x = table(); }
+
+  void read(Tool& x) const {
+    std::optional<json::object> schema;
+    read_table([&](const auto& field) {
+      field("name", x.name);
+      field("description", x.description);
+      field("input_schema", schema);
+      field("permission", x.permission);
+      field("read_only", x.read_only);
+      if (source_.is_operator) field("command", x.command);
+    });
+    if (schema) x.input_schema = serialize_json(*schema);
+    anchor(x.command);
+  }
+
+  void read(McpServer& x) const {
+    read_table([&](const auto& field) {
+      field("url", x.url);
+      field("headers", x.headers);
+      field("bearer_token", x.bearer_token);
+      if (source_.is_operator) field("bearer_token_env", x.bearer_token_env);
+      field("command", x.command);
+      field("env", x.env);
+      field("enabled_tools", x.enabled_tools);
+      field("required", x.required);
+      field("permission", x.permission);
+    });
+    anchor(x.command);
   }
 
   void read(Endpoint& x) const {
@@ -172,6 +238,7 @@ class Value {
       field("stall", x.stall);
       field("interrupt", x.interrupt);
       field("tool", x.tool);
+      field("park", x.park);
       field("idle", x.idle);
       field("host_age", x.host_age);
     });
@@ -201,6 +268,12 @@ class Value {
   }
 
  private:
+  /// A program's path must not be taken from the workspace, which the agent can write.
+  void anchor(std::vector<std::string>& command) const {
+    if (command.empty() || command[0].find('/') == std::string::npos) return;
+    command[0] = Value(json::string(command[0]), key_, source_).as<fs::path>();
+  }
+
   /// Reads the keys that `list_fields` names, and refuses any other.
   template <class ListFields>
   void read_table(const ListFields& list_fields) const {
@@ -220,7 +293,7 @@ class Value {
   }
 
   Value child(std::string_view name, const json::value& item) const {
-    return {item, key_.empty() ? std::string(name) : fmt::format("{}.{}", key_, name), base_};
+    return {item, key_.empty() ? std::string(name) : fmt::format("{}.{}", key_, name), source_};
   }
 
   json::value typed() const {
@@ -239,7 +312,7 @@ class Value {
 
   const json::value& value_;
   std::string key_;
-  const fs::path& base_;
+  const Source& source_;
 };
 
 template <class T>
@@ -248,7 +321,16 @@ json::value to_tree(const T& x) {
     return json::string(name_of(x));
   } else if constexpr (std::same_as<T, fs::path>) {
     return json::string(x.string());
-  } else if constexpr (std::same_as<T, std::vector<fs::path>>) {
+  } else if constexpr (std::same_as<T, Rule>) {
+    return json::object{
+        {"tool", x.tool}, {"prefix", x.prefix}, {"permission", to_tree(x.permission)}};
+  } else if constexpr (std::same_as<T, Approvals>) {
+    json::object table;
+    if (x.by_default) table["default"] = to_tree(*x.by_default);
+    if (x.rules) table["rules"] = to_tree(*x.rules);
+    return table;
+  } else if constexpr (std::same_as<T, std::vector<fs::path>> ||
+                       std::same_as<T, std::vector<Rule>>) {
     json::array list;
     for (const auto& item : x) list.push_back(to_tree(item));
     return list;
@@ -260,11 +342,11 @@ json::value to_tree(const T& x) {
 }  // namespace
 
 void read_settings(const json::object& tree, const fs::path& base, Settings& settings) {
-  Value(tree, {}, base).read(settings);
+  Value(tree, {}, {base, true}).read(settings);
 }
 
 SessionSettings read_session_settings(const json::object& tree, const fs::path& base) {
-  return Value(tree, {}, base).as<SessionSettings>();
+  return Value(tree, {}, {base}).as<SessionSettings>();
 }
 
 json::object storable_settings(const SessionSettings& settings) {
@@ -288,11 +370,17 @@ json::object read_config(const RawJson& config) {
 }
 
 SessionSettings layered(SessionSettings base, const SessionSettings& top) {
+  const auto approvals = base.approvals;
   stored_fields(
       [](std::string_view /*key*/, auto& lower, const auto& upper) {
         if (upper) lower = upper;
       },
       base, top);
+  if (approvals && !base.approvals->by_default) base.approvals->by_default = approvals->by_default;
+  if (approvals && !base.approvals->rules) base.approvals->rules = approvals->rules;
+  if (top.mcp_servers) base.mcp_servers = top.mcp_servers;
+  if (top.answers_approvals) base.answers_approvals = top.answers_approvals;
+  base.answers_questions |= top.answers_questions;
   auto config = read_config(base.config);
   merge(config, read_config(top.config));
   base.config = serialize_json(config);

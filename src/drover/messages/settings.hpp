@@ -1,17 +1,10 @@
 #pragma once
 
-#include <drover/messages/json.hpp>
+#include <drover/messages/tools.hpp>
 
-#include <array>
-#include <chrono>
 #include <filesystem>
-#include <functional>
-#include <map>
 
 namespace drover {
-
-using Duration = std::chrono::milliseconds;
-using Environment = std::map<std::string, std::string, std::less<>>;
 
 enum class Sandbox : std::uint8_t { read_only, workspace_write, full_access, external };
 constexpr auto names_of(Sandbox /*tag*/) {
@@ -37,22 +30,32 @@ constexpr auto names_of(Recovery /*tag*/) {
   return std::to_array<std::string_view>({"continue", "fail"});
 }
 
-struct ToolAnswer {
-  bool ok = true;
-  std::string output;
+/// A policy level that stands for a sandbox.
+enum class Git : std::uint8_t { none, read, commit, push };
+constexpr auto names_of(Git /*tag*/) {
+  return std::to_array<std::string_view>({"none", "read", "commit", "push"});
+}
 
-  bool operator==(const ToolAnswer&) const = default;
-};
+enum class Filesystem : std::uint8_t { read_write, read_only };
+constexpr auto names_of(Filesystem /*tag*/) {
+  return std::to_array<std::string_view>({"read-write", "read-only"});
+}
 
-/// A tool that runs in the embedding program.
-struct Tool {
-  std::string name;
-  std::string description;
-  RawJson input_schema{R"({"type":"object"})"};
-  /// Gets arguments that match the schema, on a worker thread; calls may overlap. What it throws
-  /// reaches the model as a failed call. Without one, the caller answers each `tool.call`.
-  std::function<std::string(const RawJson& arguments)> function{};
-};
+enum class WebSearch : std::uint8_t { disabled, cached, live };
+constexpr auto names_of(WebSearch /*tag*/) {
+  return std::to_array<std::string_view>({"disabled", "cached", "live"});
+}
+
+enum class Verbosity : std::uint8_t { low, medium, high };
+constexpr auto names_of(Verbosity /*tag*/) {
+  return std::to_array<std::string_view>({"low", "medium", "high"});
+}
+
+/// Where commands and patches run.
+enum class Execution : std::uint8_t { local, none };
+constexpr auto names_of(Execution /*tag*/) {
+  return std::to_array<std::string_view>({"local", "none"});
+}
 
 /// What is unset comes from the session's earlier settings, then from `Settings::session`.
 struct SessionSettings {
@@ -69,11 +72,28 @@ struct SessionSettings {
   std::optional<History> history{};
   std::optional<Resume> resume{};
   std::optional<Recovery> recovery{};
+  std::optional<Git> git{};                ///< Counts where `sandbox` and `network` are unset.
+  std::optional<Filesystem> filesystem{};  ///< A boundary: `read_only` wins over any sandbox.
+  std::optional<WebSearch> web_search{};
+  std::optional<bool> subagents{};
+  std::optional<bool> code_mode{};
+  std::optional<Verbosity> verbosity{};
+  std::optional<Execution> environment{};
+  std::optional<Approvals> approvals{};
+  std::optional<ToolTransport> tool_transport{};
+  std::optional<std::size_t> tool_output_bytes{};  ///< Past it, the model sees a part of a result.
 
   // These may hold secrets or code, so the journal does not keep them.
   RawJson config{"{}"};  ///< More Codex settings, nested or by dotted key.
   Environment env{};
   std::vector<Tool> tools{};
+  std::optional<McpServers> mcp_servers{};  ///< If set, there are no others.
+
+  // These say what the caller does, so the journal does not keep them either.
+  /// If not, ask means deny. By default it does if the settings have `approvals`, or `ask`
+  /// anywhere.
+  std::optional<bool> answers_approvals{};
+  bool answers_questions = false;  ///< The model's forms, and MCP servers' elicitations.
 };
 
 /// A Responses API server, or a `codex login`.
@@ -110,6 +130,8 @@ struct Timeouts {
   Duration stall = std::chrono::minutes(10);        ///< For any progress while no tool runs.
   Duration interrupt = std::chrono::seconds(10);    ///< For Codex to confirm a cancel.
   Duration tool = std::chrono::hours(1);            ///< For a host tool's answer.
+  Duration park =
+      std::chrono::minutes(10);  ///< For a turn to keep its process while it waits for an approval.
   Duration idle = std::chrono::minutes(10);   ///< For a session to keep its process with no turn.
   Duration host_age = std::chrono::hours(6);  ///< Past it, a process is replaced between turns.
 };

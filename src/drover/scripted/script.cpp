@@ -10,6 +10,10 @@ constexpr std::string_view script_prefix = "script:";
 constexpr std::string_view compaction_prefix = "You are performing a CONTEXT CHECKPOINT COMPACTION";
 constexpr std::size_t max_example_depth = 16;
 
+bool is_codexs_own(std::string_view text) {
+  return text.starts_with("<environment_context>") || text.starts_with("<turn_aborted>");
+}
+
 /// What a request's history says.
 struct Conversation {
   explicit Conversation(const JsonView& request) {
@@ -18,15 +22,17 @@ struct Conversation {
       const auto role = item["role"].text();
       const auto type = item["type"].text();
       if (role == "assistant") ++answers;
+      if (role == "developer" && tool_steps > 0 &&
+          item.raw().find("the same calls again") != std::string_view::npos)
+        --tool_steps;
       wants_opaque_summary = type == "compaction_trigger";
       const bool is_output = type.ends_with("_call_output");
       if (!std::exchange(after_output, is_output) && is_output) ++tool_steps;
       // A subagent's prompt is a message from its parent; a parent's from a subagent is none.
       if (role == "user" || (type == "agent_message" && item["recipient"].text() != "/root")) {
         const auto parts = item["content"].items();
-        // Codex states its context anew when a thread is resumed.
-        if (parts.empty() || parts.back()["text"].text().starts_with("<environment_context>"))
-          continue;
+        // Codex writes some messages of its own, between tags.
+        if (parts.empty() || is_codexs_own(parts.back()["text"].text())) continue;
         prompt = parts.back()["text"].text() + parts.back()["encrypted_content"].text();
         tool_output.reset();
         tool_steps = 0;
@@ -106,10 +112,9 @@ class Response {
     finish(item.done());
   }
 
-  void patch(std::string_view text) {
+  void custom_call(std::string_view name, std::string_view text) {
     auto item = typed("custom_tool_call");
-    finish(
-        item.add("call_id", next_id("call")).add("name", "apply_patch").add("input", text).done());
+    finish(item.add("call_id", next_id("call")).add("name", name).add("input", text).done());
   }
 
   HttpReply complete(bool with_usage) {
@@ -167,8 +172,10 @@ HttpReply perform(const JsonView& step, Response response, bool hangs) {
   }
   if (step["run"].exists())
     response.call("exec_command", JsonWriter().add("cmd", step["run"].text()).done());
-  if (step["patch"].exists()) response.patch(step["patch"].text());
-  if (step["call"].exists())
+  if (step["patch"].exists()) response.custom_call("apply_patch", step["patch"].text());
+  if (step["code"].exists()) response.custom_call("exec", step["code"].text());
+  for (auto left = step["call"].exists() ? step["calls"].integer().value_or(1) : 0; left > 0;
+       --left)
     response.call(step["call"].text(), step["arguments"].copy(), step["namespace"]);
   if (hangs) return response.cut(HttpReply::Ending::stalled);
   return step["cut"].is_true() ? response.cut(HttpReply::Ending::cut)

@@ -18,6 +18,8 @@ json::array unstored_names(const SessionSettings& settings) {
   for (const auto& member : config.members())
     names.emplace_back(fmt::format("config.{}", member.first));
   for (const auto& tool : settings.tools) names.emplace_back(std::string(tool_prefix) + tool.name);
+  for (const auto& entry : settings.mcp_servers.value_or(McpServers{}))
+    names.emplace_back("mcp_servers." + entry.first);
   return names;
 }
 
@@ -32,12 +34,23 @@ std::optional<Notice> missing_warning(const json::array& before, const json::arr
                                        fmt::join(missing, ", "))};
 }
 
+std::vector<Event> approvals_of(io::Store& store, io::SessionKey session, const TurnInfo& turn) {
+  std::vector<Event> events;
+  store.scan(session, turn.started, [&](Event event) {
+    const auto* result = event.as<ToolResult>();
+    if (event.type().starts_with("approval.") || (result != nullptr && result->output == not_run))
+      events.push_back(std::move(event));
+    return true;
+  });
+  return events;
+}
+
 SharedChoices choose(const Services& services, SessionSettings settings) {
   // As a `Failure`, whatever it was: any other error would fail the whole commit.
   return attempt([&] {
            launch::check_codex(services.settings);
-           return std::make_shared<const codex::Choices>(
-               launch::choose(services.settings, services.environment, std::move(settings)));
+           return std::make_shared<const codex::Choices>(launch::choose(
+               services.settings, services.environment, std::move(settings), services.secrets));
          })
       .value();
 }
@@ -86,6 +99,12 @@ Admitted admit(io::Store& store, const Services& services, const OpenSession& re
   auto claim = store.claim(request.session, settings_record(choices->given, services.secrets),
                            services.claimant);
   claim.loose_ends = std::move(left_open);
+  for (auto& turn : claim.unfinished) {
+    const bool begun = turn.info.started > 0;
+    turn.goes_on =
+        claim.inherits && !turn.cancelled && (!begun || choices->given.recovery != Recovery::fail);
+    if (turn.goes_on && begun) claim.approvals = approvals_of(store, claim.key, turn.info);
+  }
   auto warning = missing_warning(earlier_names, unstored_names(choices->given));
   return {std::move(choices), std::move(claim), std::move(warning)};
 }

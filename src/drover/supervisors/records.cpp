@@ -15,12 +15,26 @@ using namespace std::chrono_literals;
 constexpr Duration cancel_poll = 20ms;
 constexpr Duration retention_interval = 1h;
 
+/// An owner may close the session before it gets to say how the cancel went.
+void check_last_turn(io::Store& store, io::SessionKey session) {
+  std::uint64_t started = 0;
+  for (const auto& turn : store.turns(session)) started = std::max(started, turn.started);
+  store.scan(session, started, [](const Event& event) {
+    const auto* outcome = event.as<TurnFinished>();
+    if (outcome != nullptr && outcome->error &&
+        outcome->error->code == ErrorCode::cancel_unconfirmed)
+      throw Failure(*outcome->error);
+    return true;
+  });
+}
+
 /// Ends the unfinished turns of a session that nobody has, or asks its owner to. Tells whether
 /// that is done.
 bool try_cancel(io::Store& store, const SessionId& session, bool asked_before) {
   const auto key = store.key_of(session);
   const auto request = store.cancel_request(key);
   if (attempt([&] { return store.own(session); }).ok()) {
+    if (asked_before) check_last_turn(store, key);
     // The write lock of this commit keeps any other process from claiming it meanwhile.
     auto seq = store.last_seq(key);
     auto events = loose_ends(store, key);
@@ -193,10 +207,14 @@ class Records {
   }
 
   void destroy(const SessionId& session, Promise<Done> answer) {
-    auto promise = std::make_shared<Promise<Done>>(std::move(answer));
-    self_.ask(commands_, CloseSession{session}, [this, session, promise](const auto&) {
-      erase({session}, [promise](const Result<bool>& erased) {
-        promise->deliver(erased.ok() ? Result(Done{}) : erased.error());
+    auto& promises = destroying_[session];
+    promises.push_back(std::move(answer));
+    if (promises.size() > 1) return;
+    self_.ask(commands_, CloseSession{session}, [this, session](const auto&) {
+      erase({session}, [this, session](const Result<bool>& erased) {
+        const auto entry = destroying_.extract(session);
+        for (auto& promise : entry.mapped())
+          promise.deliver(erased.ok() ? Result(Done{}) : erased.error());
       });
     });
   }
@@ -262,6 +280,7 @@ class Records {
   const Services& services_;
   Address commands_;
   std::map<const void*, Timer> polls_;
+  std::map<SessionId, std::vector<Promise<Done>>> destroying_;
   std::set<SessionId> rung_;
   std::set<caf::actor> erasers_;
   std::size_t pruning_ = 0;

@@ -45,6 +45,7 @@ class Sessions {
         [this](DestroySession& command) { to_records(std::move(command)); },
         [this](PruneSessions& command) { to_records(command); },
         [this](AnswerTool& command) { forward(std::move(command), &SessionContext::receipts); },
+        [this](AnswerApproval& command) { forward(std::move(command), &SessionContext::receipts); },
         [this](ReadEvents& command) {
           if (command.wait) return forward(std::move(command), &SessionContext::stream);
           read_stored_events(self_, services_.journal, command, self_.promise<ReadEvents>());

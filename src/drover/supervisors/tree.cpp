@@ -28,9 +28,11 @@ caf::actor spawn_session(caf::actor_system& system, const SessionHandle& session
   const auto thread = [is_new = claim.is_new](auto& home, const SessionHandle& context) {
     return spawn_thread(home, context, is_new);
   };
-  const auto turn = [unfinished = claim.unfinished, inherits = claim.inherits](
-                        auto& home, const SessionHandle& context) {
-    return spawn_turn(home, context, unfinished, inherits);
+  const auto turn = [unfinished = claim.unfinished](auto& home, const SessionHandle& context) {
+    return spawn_turn(home, context, unfinished);
+  };
+  const auto receipts = [approvals = claim.approvals](auto& home, const SessionHandle& context) {
+    return spawn_receipts(home, context, approvals);
   };
   // The stream alone holds the ownership, and it stops last.
   const auto stream = [claim = std::make_shared<io::ClaimedSession>(std::move(claim))](
@@ -43,7 +45,7 @@ caf::actor spawn_session(caf::actor_system& system, const SessionHandle& session
       child("process", session->process, spawn_process, release),
       child("rpc", session->rpc, spawn_rpc),
       child("thread", session->thread, thread),
-      child("receipts", session->receipts, spawn_receipts),
+      child("receipts", session->receipts, receipts),
       child("turn", session->turn, turn, 2 * release),
   };
   for (const auto& extension : extensions.session) children.push_back(extension(session));

@@ -49,6 +49,8 @@ struct InstallOptions {
 };
 int install(const CommonOptions& common, const InstallOptions& options);
 
+int list_models(const CommonOptions& common, bool as_json);
+
 struct BenchOptions {
   std::size_t sessions = 32;
   std::size_t turns = 3;

@@ -40,6 +40,9 @@ class CommandLine {
     add_batch();
     add_sessions();
     add_install();
+    command("models", "List the models that Codex knows, its default first", [this] {
+      return list_models(common_, models_as_json_);
+    }).add_flag("--json", models_as_json_, "One JSON object on each line, for hidden ones too");
     add_bench();
     add_mock_model();
   }
@@ -214,6 +217,7 @@ class CommandLine {
   BatchOptions batch_;
   SessionsOptions sessions_;
   InstallOptions install_;
+  bool models_as_json_ = false;
   BenchOptions bench_;
   MockModelOptions model_;
 };

@@ -1,5 +1,6 @@
 #include <drover/batch/task.hpp>
 #include <drover/engine/engine.hpp>
+#include <drover/fronts/cli/asking.hpp>
 #include <drover/fronts/cli/commands.hpp>
 #include <drover/fronts/cli/interrupts.hpp>
 #include <drover/fronts/cli/terminal.hpp>
@@ -65,7 +66,10 @@ class Progress {
       report(fmt::format("  {} {}", name_of(file->change), file->path), Tone::quiet);
     } else if (const auto* approval = event.as<ApprovalResolved>();
                approval != nullptr && approval->decision == Decision::deny) {
-      report("  denied: it needs an approval, and nobody can give one here", Tone::quiet);
+      report(approval->by == "nobody"
+                 ? "  denied: it needs an approval, and nobody can give one here"
+                 : "  denied by " + approval->by,
+             Tone::quiet);
     } else if (const auto* notice = event.as<Notice>()) {
       if (!notice->abandoned.empty()) text_.clear();
       report(fmt::format("{}: {}", notice->kind, notice->message));
@@ -98,19 +102,30 @@ int run(const CommonOptions& common, const RunOptions& options) {
   const Setup setup(common);
   auto prompt = read_prompt(options);
   Engine engine(setup.settings());
-  auto session = engine.open(options.session, setup.given());
+  auto given = setup.given();
+  given.answers_approvals = is_attended();
+  auto session = engine.open(options.session, std::move(given));
   engine.prepare();
 
   Progress progress;
   std::atomic<bool> stdout_lost = false;
+  std::atomic<bool> is_over = false;
   auto shown = session.follow(session.opened_at(), [&](const Event& event) {
-    if (!options.json) return progress.show(event);
-    if (attempt([&] { return print(event.json + '\n'), Done{}; }).ok()) return;
-    if (!stdout_lost.exchange(true)) session.cancel();
+    if (!options.json) {
+      progress.show(event);
+    } else if (!attempt([&] { return print(event.json + '\n'), Done{}; }).ok() &&
+               !stdout_lost.exchange(true)) {
+      session.cancel();
+    }
+    if (const auto* request = event.as<ApprovalRequested>();
+        request != nullptr && request->asks && !is_over) {
+      session.answer_approval(request->id, ask(*request, is_over));
+    }
   });
   auto turn = session.submit(std::move(prompt));
   const Interrupts interrupts([&] { session.cancel(); });
   const auto outcome = turn.get();
+  is_over = true;
   session.close();
   shown.wait();
 

@@ -19,7 +19,8 @@ void assign(json::object& tree, std::string_view assignment) {
   const auto text = assignment.substr(sign + 1);
   // Our own settings know their types, so that `5.10` can be a name. Codex's do not.
   auto value = parse_value(text);
-  const bool typed = key.starts_with("session.config.") || value.is_string();
+  const bool typed =
+      key.starts_with("session.config.") || key.starts_with("session.tools") || value.is_string();
   merge_at(tree, key, typed ? std::move(value) : json::string(text));
 }
 
@@ -37,6 +38,13 @@ Setup::Setup(const CommonOptions& options)
   given_ = alone.session;
   // No later command is this one's restart.
   settings_.owner = "";
+  settings_.session.answers_approvals = false;
+  for (const auto& tool : settings_.session.tools) {
+    if (tool.is_callers())
+      throw Failure(ErrorCode::invalid_input,
+                    fmt::format("the tool `{}` needs a `command`: nothing else can answer it here",
+                                tool.name));
+  }
 
   if (!options.offline) return;
   settings_.offline_url = model_.emplace().url();

@@ -6,7 +6,7 @@
 #include <drover/fronts/cli/terminal.hpp>
 #include <drover/io/url.hpp>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <charconv>
 
@@ -16,6 +16,32 @@ int install(const CommonOptions& common, const InstallOptions& options) {
   auto settings = Setup(common).settings();
   if (!options.version.empty()) settings.codex.version = options.version;
   print(install_codex(settings, options.platform, options.from).string() + '\n');
+  return exit_ok;
+}
+
+int list_models(const CommonOptions& common, bool as_json) {
+  const Setup setup(common);
+  const auto models = Engine(setup.settings()).models();
+  constexpr std::string_view row = "{:<26} {:>8}  {:<9}  {:<9}  {}\n";
+  if (!as_json) print(fmt::format(row, "MODEL", "CONTEXT", "VERBOSITY", "CODE MODE", "EFFORTS"));
+  for (const auto& model : models) {
+    if (as_json) {
+      JsonWriter out;
+      out.add("name", model.name)
+          .add("context_window", model.context_window)
+          .add("efforts", json_strings(model.efforts));
+      print(out.add("verbosity", model.has_verbosity)
+                .add("code_mode", model.code_mode)
+                .add("hidden", model.hidden)
+                .done()
+                .text +
+            '\n');
+    } else if (!model.hidden) {
+      print(printable(fmt::format(row, model.name, model.context_window,
+                                  model.has_verbosity ? "yes" : "no",
+                                  model.code_mode ? "yes" : "no", fmt::join(model.efforts, ", "))));
+    }
+  }
   return exit_ok;
 }
 

@@ -1,0 +1,85 @@
+#include <drover/messages/policy.hpp>
+
+#include <fmt/core.h>
+#include <fnmatch.h>
+
+#include <algorithm>
+
+namespace drover {
+namespace {
+
+bool names(const Rule& rule, const std::string& tool) {
+  return fnmatch(rule.tool.c_str(), tool.c_str(), 0) == 0;
+}
+
+bool matches(const Rule& rule, const Subject& subject) {
+  if (!names(rule, subject.request.name)) return false;
+  if (rule.prefix.empty()) return true;
+  const auto fits = [&](const std::string& part) { return part.starts_with(rule.prefix); };
+  if (rule.permission != Permission::allow) return std::ranges::any_of(subject.parts, fits);
+  // `ls` does not allow `lsblk`, nor `src` allow `src2`.
+  const auto& kind = subject.request.kind;
+  const std::string boundary = kind == "command" ? " " : kind == "patch" ? "/" : "";
+  const auto whole = rule.prefix.ends_with(boundary) ? rule.prefix : rule.prefix + boundary;
+  const auto fits_whole = [&](const std::string& part) {
+    return (part + boundary).starts_with(whole);
+  };
+  return subject.plain && !subject.parts.empty() && std::ranges::all_of(subject.parts, fits_whole);
+}
+
+std::optional<Permission> by_default(const Subject& subject,
+                                     std::optional<DefaultPermission> chosen) {
+  if (!chosen) return subject.needs_leave ? std::optional(Permission::ask) : std::nullopt;
+  if (chosen == DefaultPermission::allow_reads)
+    return subject.read_only ? Permission::allow : Permission::ask;
+  return from_name<Permission>(name_of(*chosen));
+}
+
+}  // namespace
+
+std::optional<Permission> judge(const Subject& subject, const SessionSettings& settings) {
+  const auto approvals = settings.approvals.value_or(Approvals{});
+  std::optional<Permission> verdict;
+  for (const auto& rule : approvals.rules.value_or(std::vector<Rule>{})) {
+    if (matches(rule, subject)) verdict = std::max(verdict, std::optional(rule.permission));
+  }
+  if (subject.own && verdict != Permission::deny) verdict = subject.own;
+  if (!verdict) verdict = by_default(subject, approvals.by_default);
+  return subject.request.escalation ? std::max(verdict, std::optional(Permission::ask)) : verdict;
+}
+
+bool gates_commands(const SessionSettings& settings) {
+  const auto approvals = settings.approvals.value_or(Approvals{});
+  return approvals.by_default.value_or(DefaultPermission::allow) != DefaultPermission::allow ||
+         std::ranges::any_of(approvals.rules.value_or(std::vector<Rule>{}), [](const Rule& rule) {
+           return rule.permission != Permission::allow &&
+                  (names(rule, "shell") || names(rule, "apply_patch"));
+         });
+}
+
+bool answers_approvals(const SessionSettings& settings) {
+  const auto asks = [](const auto& server) { return server.second.permission == Permission::ask; };
+  return settings.answers_approvals.value_or(
+      settings.approvals ||
+      std::ranges::count(settings.tools, Permission::ask, &Tool::permission) > 0 ||
+      (settings.mcp_servers && std::ranges::any_of(*settings.mcp_servers, asks)));
+}
+
+std::vector<std::string> first_text(const RawJson& arguments) {
+  const JsonView object(arguments.text);
+  for (const auto& member : object.members()) {
+    if (const JsonView value(member.second); value.is_string()) return {value.text()};
+  }
+  return {};
+}
+
+std::string refusal_text(std::string_view by) {
+  const auto* who = by == "policy" ? "by the session's policy, not by a person"
+                    : by == "nobody"
+                        ? "because it needs an approval, and nobody is there to give one"
+                        : "by the user";
+  return fmt::format(
+      "The call was refused {}. Do not try it again or in another way; go on without it.", who);
+}
+
+}  // namespace drover

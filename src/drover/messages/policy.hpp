@@ -1,0 +1,34 @@
+#pragma once
+
+#include <drover/messages/event.hpp>
+#include <drover/messages/settings.hpp>
+
+namespace drover {
+
+/// A call, as the gate judges it.
+struct Subject {
+  ApprovalRequested request;  ///< Without `id` and `asks`.
+  /// What a rule's prefix is held against. To allow, it must fit all; to ask or deny, any.
+  std::vector<std::string> parts{};
+  bool plain = true;  ///< If not, it may do more than its parts show, so no prefix allows it.
+  bool read_only = false;
+  std::optional<Permission> own{};  ///< The tool's, or its server's.
+  bool needs_leave = false;         ///< With no setting for it, it is asked about.
+};
+
+/// Any deny comes first; then the tool's or server's own permission, the rules and the default.
+/// Nothing if no setting has a say, and the call may run. An escalation is never allowed unasked.
+std::optional<Permission> judge(const Subject& subject, const SessionSettings& settings);
+
+/// Whether a command or a patch within the sandbox can be refused, so that Codex must ask for each.
+bool gates_commands(const SessionSettings& settings);
+
+bool answers_approvals(const SessionSettings& settings);
+
+/// The first text among a call's arguments, if it has one.
+std::vector<std::string> first_text(const RawJson& arguments);
+
+/// What the model is told of a refusal `by` someone.
+std::string refusal_text(std::string_view by);
+
+}  // namespace drover
