@@ -44,9 +44,12 @@ add_test(NAME package_test
 
 # These fail on a lost turn or a wrong answer, and say nothing of speed.
 add_test(NAME chaos_test COMMAND ${PROJECT_SOURCE_DIR}/bench/chaos 80)
+add_test(NAME round_trip_test COMMAND drover-round-trip 2)
 add_test(NAME wake_test COMMAND drover-wake 2)
 set_tests_properties(chaos_test PROPERTIES ENVIRONMENT DROVER_BUILD=${PROJECT_BINARY_DIR} TIMEOUT 600)
 
 # It verifies every contender's answers, and says nothing of speed.
 add_test(NAME compare_test COMMAND ${PROJECT_SOURCE_DIR}/bench/compare --runs 1 --sessions 2)
-set_tests_properties(compare_test PROPERTIES LABELS all TIMEOUT 900)
+# It also builds the MCP client.
+set_tests_properties(compare_test PROPERTIES LABELS all TIMEOUT 900 FIXTURES_SETUP node)
+set_tests_properties(relay_test PROPERTIES LABELS all FIXTURES_REQUIRED node)

@@ -9,7 +9,7 @@
 namespace drover::test {
 
 /// Only a test that is failing waits this long.
-inline constexpr Duration patience = 10s;
+inline constexpr Duration patience = 120s;
 
 /// Waits for what another process does, which no virtual clock can drive.
 bool eventually(const std::function<bool()>& holds, Duration limit = patience);

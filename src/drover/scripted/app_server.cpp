@@ -4,12 +4,14 @@
 #include <drover/io/files.hpp>
 #include <drover/messages/text.hpp>
 #include <drover/scripted/script.hpp>
+#include <drover/scripted/tool_client.hpp>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <unistd.h>
 #include <boost/algorithm/string/replace.hpp>
 
 #include <iostream>
+#include <thread>
 
 namespace drover::scripted {
 namespace {
@@ -32,6 +34,8 @@ class AppServer {
           JsonWriter().add("userAgent", "drover/" + setting("SCRIPTED_CODEX_VERSION", "0.177.4")));
     } else if (method == "thread/start" || method == "thread/resume") {
       if (thread_.empty()) thread_ = random_name();
+      if (const auto server = params["config"]["mcp_servers"]["drover"]; server.exists())
+        relay_.emplace(server);
       reply(JsonWriter().add("thread", JsonWriter().add("id", thread_).done()));
     } else if (method == "turn/start") {
       // A turn that goes on after a crash has no input.
@@ -69,6 +73,7 @@ class AppServer {
         }
       }
     }
+    if (step["call"].exists()) time_calls(step);
     if (step["say"].exists()) answer({step["say"].text()});
     if (step["close_output"].is_true()) output_ = io::File();
     if (step["leave_child"].is_true() && fork() == 0) {
@@ -78,6 +83,48 @@ class AppServer {
       _exit(0);
     }
     if (const auto status = step["exit"].integer()) _exit(static_cast<int>(*status));
+  }
+
+  /// Answers with the microseconds that each call took. It takes no request meanwhile.
+  void time_calls(const JsonView& step) {
+    const auto tool = step["call"].text();
+    const auto arguments = step["arguments"].copy();
+    std::vector<std::int64_t> times;
+    for (auto left = step["times"].integer().value_or(1); left > 0; --left) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(step["pause"].integer().value_or(0)));
+      const auto id = random_name();
+      JsonWriter item;
+      item.add("type", relay_ ? "mcpToolCall" : "dynamicToolCall")
+          .add("id", id)
+          .add("tool", tool)
+          .add("arguments", arguments);
+      if (relay_) item.add("server", "drover");
+      const auto start = std::chrono::steady_clock::now();
+      notify("item/started", "item", JsonWriter(item).done());
+      const auto reply =
+          relay_ ? relay_->call(id, tool, arguments) : call_dynamic(id, tool, arguments);
+      times.push_back((std::chrono::steady_clock::now() - start) / std::chrono::microseconds(1));
+      const auto result = JsonView(reply)["result"];
+      item.add("status", "completed").add("success", true);
+      relay_ ? item.add("result", result.copy())
+             : item.add("contentItems", result["contentItems"].copy());
+      notify("item/completed", "item", item.done());
+    }
+    answer({fmt::format("[{}]", fmt::join(times, ","))});
+  }
+
+  std::string call_dynamic(const std::string& id, const std::string& tool,
+                           const RawJson& arguments) {
+    JsonWriter params;
+    params.add("threadId", thread_)
+        .add("turnId", turn_id())
+        .add("callId", id)
+        .add("tool", tool)
+        .add("arguments", arguments);
+    send(JsonWriter().add("id", id).add("method", "item/tool/call").add("params", params.done()));
+    std::string reply;
+    std::getline(std::cin, reply);
+    return reply;
   }
 
   void answer(const std::vector<std::string>& pieces) {
@@ -120,6 +167,7 @@ class AppServer {
   io::File output_{STDOUT_FILENO};
   std::size_t deltas_ = std::stoul(setting("SCRIPTED_CODEX_DELTAS", "1"));
   std::map<std::string, std::size_t> turns_;
+  std::optional<RelayClient> relay_;
   RawJson id_;
   std::string thread_;
 };
