@@ -79,8 +79,8 @@ int main(int count, char** values) try {
       "| Sessions | Result, bytes | `dynamic`, ms | p99 | `mcp`, ms | p99 "
       "|\n|--:|--:|--:|--:|--:|--:|\n");
   for (const auto& load :
-       {Load{sessions, 100, 30, 100}, Load{sessions, 100, 30, 0}, Load{1, 160'000, 5, 20},
-        Load{1, 1'600'000, 5, 50}, Load{1, 16'000'000, 5, 300}}) {
+       {Load{1, 100, 100, 5}, Load{sessions, 100, 30, 100}, Load{sessions, 100, 30, 0},
+        Load{1, 160'000, 5, 20}, Load{1, 1'600'000, 5, 50}, Load{1, 16'000'000, 5, 300}}) {
     fmt::print("| {}{} | {} |", load.sessions,
                load.pause_milliseconds == 0 ? ", with no pause" : "", load.bytes);
     for (const auto transport : {ToolTransport::dynamic, ToolTransport::mcp}) {

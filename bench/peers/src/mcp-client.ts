@@ -29,11 +29,13 @@ const echo = await client.callTool({ name: "echo", arguments: { text: "a\nb" } }
 
 // The slow call is answered once the client has reported its third progress.
 let progress = 0;
+let released: Promise<unknown> = Promise.resolve();
 const slow = await client.callTool({ name: "slow" }, undefined, {
   onprogress: () => {
-    if (++progress === 3) void client.callTool({ name: "release" });
+    if (++progress === 3) released = client.callTool({ name: "release" });
   },
 });
+await released;
 await client.close();
 
 const refused = [await isRefused({}), await isRefused({ Authorization: "Bearer wrong" }), await isRefused({ ...authorised, Origin: "http://page.test" })];

@@ -23,6 +23,7 @@ class Conversation {
     bool in_rollout = false;
     bool ended = false;
     bool damaged = false;
+    bool unsure = false;  ///< It was started, but not heard of from Codex.
     Items from_rollout{};
   };
 
@@ -38,12 +39,15 @@ class Conversation {
       owners[attempt.id] = attempt.turn;
     }
     for (auto& info : store.turns(session)) {
-      if (sent.contains(info.id) || info.id == unfinished) turns.push_back({info, sent[info.id]});
+      const bool unsure = !sent.contains(info.id) && info.id != unfinished;
+      if (!unsure || info.started > 0)
+        turns.push_back({.info = info, .on_thread = sent[info.id], .unsure = unsure});
     }
     const auto text =
         live ? launch::read_rollout(settings, live->home, live->rollout) : std::nullopt;
     has_rollout = text.has_value();
     if (text) share_out(codex::parse_rollout(*text), owners, unfinished);
+    std::erase_if(turns, [](const Turn& turn) { return turn.unsure; });
     if (text) look_for_gaps();
   }
 
@@ -71,14 +75,32 @@ class Conversation {
   std::vector<Turn> turns;  ///< Those that reached Codex, or may have.
 
  private:
-  /// An attempt that a crash kept from being recorded belongs with the next one.
+  bool begins_with_prompt_of(const Items& items, const Turn& turn) const {
+    const auto deeds = account(turn).deeds;
+    return !items.empty() && !deeds.empty() &&
+           mend({items.front()}, Account{.deeds = {deeds.front()}}).missing.empty();
+  }
+
+  /// An attempt that a crash kept from being recorded belongs with the next one, unless it has the
+  /// prompt of a turn that the crash has ended.
   void share_out(std::vector<codex::RolloutTurn> rollout,
                  const std::map<std::string, TurnId>& owners, const TurnId& unfinished) {
     std::map<TurnId, Turn*> by_id;
     for (auto& turn : turns) by_id[turn.info.id] = &turn;
     auto owner = unfinished;
     for (auto& attempt : rollout | std::views::reverse) {
-      if (const auto known = owners.find(attempt.id); known != owners.end()) owner = known->second;
+      if (const auto known = owners.find(attempt.id); known != owners.end()) {
+        owner = known->second;
+      } else {
+        auto turn = std::ranges::find(turns, owner, [](const Turn& x) { return x.info.id; });
+        while (turn != turns.begin() && (--turn)->unsure) {
+          if (!begins_with_prompt_of(attempt.items, *turn)) continue;
+          turn->unsure = false;
+          turn->on_thread = true;
+          owner = turn->info.id;
+          break;
+        }
+      }
       auto* turn = by_id[owner];
       if (turn == nullptr) continue;
       if (!std::exchange(turn->in_rollout, true)) turn->ended = attempt.ended;
