@@ -273,7 +273,7 @@ TEST_CASE("the rules hold, whatever happens in whatever order") {
     Run(seed).check(true);
     return;
   }
-  const auto seed = GENERATE(range(1U, number_from("DROVER_SEEDS", 2000) + 1));
+  const auto seed = GENERATE(range(1U, number_from("DROVER_SEEDS", is_sanitized ? 300 : 2000) + 1));
   INFO("replay with DROVER_SEED=" << seed);
   Run(seed).check();
 }

@@ -26,6 +26,12 @@ using Catch::Contains;
 using Events = std::vector<Event>;
 using Strings = std::vector<std::string>;
 
+#ifdef __SANITIZE_ADDRESS__
+inline constexpr bool is_sanitized = true;
+#else
+inline constexpr bool is_sanitized = false;
+#endif
+
 /// The error that `work` throws.
 template <class Work>
 Error error_of(const Work& work) {

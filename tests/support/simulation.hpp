@@ -129,7 +129,8 @@ class Simulation : public VirtualTime, launch::Provisioner {
     return {tool.command};
   }
   void grant(const SessionId& /*session*/, const codex::Choices& /*choices*/,
-             const std::string& /*thread*/, const std::string& /*command*/) override {}
+             const std::string& /*thread*/, const std::string& /*command*/,
+             bool /*granted*/) override {}
   void connection_lost(const codex::Provider& /*provider*/) override {}
   bool is_reachable(const codex::Provider& /*provider*/, Duration /*deadline*/) override {
     return reachable;

@@ -13,9 +13,10 @@
   const auto history = GENERATE(History::native, History::journal); \
   CAPTURE(history)
 
-/// Runs the rest of a test once for each pinned Codex.
-#define EACH_CODEX()                                    \
-  use_codex(GENERATE("0.177.4", "0.157.1", "0.153.4")); \
+/// Runs the rest of a test once for each pinned Codex. The sanitizers look at Drover alone, so
+/// one will do for them.
+#define EACH_CODEX()                                                                          \
+  use_codex(GENERATE(take(is_sanitized ? 1 : 3, values({"0.177.4", "0.157.1", "0.153.4"})))); \
   CAPTURE(version)
 
 namespace drover::test {

@@ -95,6 +95,7 @@ TEST_CASE_METHOD(World, "a cancel reaches subagents and MCP servers") {
   REQUIRE(eventually([&] { return by_subagent.count() == 3 && by_server.count() >= 2; }));
   session.cancel().get();
   CHECK(by_subagent.count() == 0);
+  CHECK(turn.get().status == TurnStatus::interrupted);
   CHECK(by_server.count() == 1);
   CHECK(codex_processes(state) == host);
 }

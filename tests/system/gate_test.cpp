@@ -73,6 +73,34 @@ TEST_CASE_METHOD(Agent, "only a yes to what was shown as an escalation leaves th
   CHECK_FALSE(fs::exists(state / "new"));
 }
 
+TEST_CASE_METHOD(Agent,
+                 "a yes to an escalation that never started is not left for a later command") {
+  open({.approvals = ask_all});
+  run(escalated("touch out", ",'justification':'why','workdir':'/nowhere'"));
+  run(escalated("touch out", ",'workdir':'" + scratch.path().string() + "'"));
+  CHECK_FALSE(asked.at(0).escalation);
+  CHECK_FALSE(fs::exists(scratch / "out"));
+}
+
+TEST_CASE_METHOD(Agent, "a rule holds however its path or a call's arguments are spelled") {
+  const std::vector<Rule> rules{
+      {"apply_patch", GENERATE_COPY(std::string("./kept"), (workspace / "kept").string())},
+      {"ask", "Paris"}};
+  open({.approvals = Approvals{{}, rules}, .tools = {{"ask", "Asks."}}});
+  for (const auto& step :
+       {adding("kept/f"), call("ask", "{'note':'a','to':{'cities':['Paris']}}")}) {
+    run(step);
+    CHECK(only<ApprovalResolved>(events).decision == Decision::deny);
+  }
+  CHECK(error_of([&] { session->set_tools({{"exec_command"}}); }).code == ErrorCode::invalid_input);
+
+  scratch.write("workspace/.codex/rules/default.rules",
+                R"(prefix_rule(pattern=["touch"], decision="allow"))");
+  operators.trusted_projects = {workspace};
+  open();
+  CHECK(code_of(run("{'run':'touch made'}")) == ErrorCode::unsupported);
+}
+
 TEST_CASE_METHOD(Agent, "a refusal lets the turn go on, and the model hears whose it is") {
   EACH_CODEX();
   EACH_HISTORY();

@@ -108,10 +108,10 @@ TEST_CASE_METHOD(
   seen.await(TextDelta::type);
 
   auto crasher = engine.open("crasher", shared);
-  std::string steps = "{'say':'unreached'}";
+  std::string steps;
   for (int i = 0; i < 8; ++i)
-    steps = "{'run':'sleep 0.2; echo >> crashes; kill -9 $PPID; sleep 9'}," + steps;
-  auto guilty = crasher.submit(script(steps));
+    steps += "{'run':'sleep 0.2; echo >> crashes; kill -9 $PPID; sleep 9'},";
+  auto guilty = crasher.submit(script(steps + "{'say':'unreached'}"));
   CHECK(innocent.get().text == "Done with a.");
   CHECK(contents(workspace / "a") == "1\n2\n");
 

@@ -120,7 +120,7 @@ class Receipts {
 
     open.at_gate = true;
     Subject subject{{{}, "tool", call.id, call.input, call.name},
-                    first_text(call.input),
+                    texts_in(call.input),
                     true,
                     tool->read_only,
                     tool->permission};

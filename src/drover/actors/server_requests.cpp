@@ -31,17 +31,18 @@ void ServerRequests::on_verdict(const Handle& handle, const Verdict& verdict) {
     self_.ask(session_->rpc,
               Call{codex::inject_items(thread, {codex::developer_item(refusal_text(verdict.by))})},
               [this, handle](const auto&) { respond(handle, Decision::deny); });
-  } else if (verdict.decision == Decision::allow && open->subject.kind == "command" &&
-             open->subject.escalation) {
+  } else if (verdict.decision == Decision::allow && open->subject.kind == "command") {
     self_.offload(
         session_->services.blocking,
-        [session = session_, thread,
+        [session = session_, thread, granted = open->subject.escalation,
          command = JsonView(open->subject.input.text)["command"].text()] {
           return session->services.provisioner.grant(session->id, *session->choices.get(), thread,
-                                                     command),
+                                                     command, granted),
                  Done{};
         },
-        [this, handle](const Result<Done>&) { respond(handle, Decision::allow); });
+        [this, handle](const Result<Done>& set) {
+          respond(handle, set.ok() ? Decision::allow : Decision::deny);
+        });
   } else {
     respond(handle, verdict.decision, verdict.content);
   }

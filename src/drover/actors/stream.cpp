@@ -152,7 +152,8 @@ class Stream {
   void flush_begun_secrets() {
     for (auto& entry : std::exchange(begun_secrets_, {})) {
       auto& [redactor, last] = entry.second;
-      if (!(*piece_of(last) = redactor.flush()).empty()) hold(std::move(last));
+      *piece_of(last) = redactor.flush();
+      if (!piece_of(last)->empty()) hold(std::move(last));
     }
   }
 

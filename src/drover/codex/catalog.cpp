@@ -7,8 +7,9 @@ namespace drover::codex {
 
 std::vector<Model> parse_catalog(std::string_view catalog) {
   auto entries = JsonView(trim(catalog))["models"].items();
-  std::ranges::stable_sort(entries, {}, [](const JsonView& entry) {
-    return std::pair(entry["visibility"].text() != "list", entry["priority"].integer());
+  std::ranges::sort(entries, {}, [](const JsonView& entry) {
+    return std::tuple(entry["visibility"].text() != "list", entry["priority"].integer(),
+                      entry["slug"].text());
   });
   std::vector<Model> models;
   for (const auto& entry : entries) {

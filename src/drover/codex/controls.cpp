@@ -25,6 +25,8 @@ std::vector<std::string> features_off(const SessionSettings& given) {
 
 json::object server_config(const McpServer& server) {
   json::object out{{"required", server.required}, {"default_tools_approval_mode", "prompt"}};
+  // Codex reads a server's resources without asking.
+  if (server.permission == Permission::deny) out["enabled"] = false;
   if (server.enabled_tools) out["enabled_tools"] = json::value_from(*server.enabled_tools);
   if (!server.command.empty()) {
     out["command"] = server.command.front();

@@ -115,7 +115,7 @@ std::optional<Subject> RequestReader::read_mcp_call(const Message& request,
                    item["id"].text(),
                    arguments,
                    fmt::format("mcp.{}.{}", server, item["tool"].text())},
-                  first_text(arguments)};
+                  texts_in(arguments)};
   subject.read_only =
       item["readOnlyHint"].is_true() || meta["tool_annotations"]["readOnlyHint"].is_true();
   const auto& typed = choices.given.mcp_servers;

@@ -93,7 +93,8 @@ class Conversation {
         owner = known->second;
       } else {
         auto turn = std::ranges::find(turns, owner, [](const Turn& x) { return x.info.id; });
-        while (turn != turns.begin() && (--turn)->unsure) {
+        while (turn != turns.begin() && std::prev(turn)->unsure) {
+          --turn;
           if (!begins_with_prompt_of(attempt.items, *turn)) continue;
           turn->unsure = false;
           turn->on_thread = true;

@@ -17,6 +17,14 @@ namespace fs = std::filesystem;
 constexpr std::string_view openai_url = "https://api.openai.com/v1";
 constexpr std::string_view usual_key = "OPENAI_API_KEY";
 
+constexpr std::array built_in_tools{"apply_patch",        "exec",
+                                    "exec_command",       "list_mcp_resource_templates",
+                                    "list_mcp_resources", "read_mcp_resource",
+                                    "request_user_input", "shell",
+                                    "tool_search",        "update_plan",
+                                    "view_image",         "wait",
+                                    "web_search",         "write_stdin"};
+
 template <class... Args>
 [[noreturn]] void refuse(fmt::format_string<Args...> reason, Args&&... args) {
   throw Failure(ErrorCode::invalid_input, fmt::format(reason, std::forward<Args>(args)...));
@@ -151,6 +159,8 @@ void check_tools(std::vector<Tool>& tools) {
     if (!is_name(tool.name, "_-") || tool.name.size() > 128 || tool.name.starts_with("mcp__")) {
       refuse("`{}` cannot name a tool: use up to 128 letters, digits, _ and -", tool.name);
     }
+    if (std::ranges::count(built_in_tools, tool.name) > 0)
+      refuse("`{}` names one of Codex's own tools", tool.name);
     if (!names.insert(tool.name).second) refuse("two tools are named `{}`", tool.name);
     tool.input_schema =
         checked_schema(tool.input_schema, fmt::format("the schema of `{}`", tool.name));
@@ -182,6 +192,18 @@ void check_server(const std::string& name, McpServer& server, const Environment&
   if (server.bearer_token && !is_b64token(*server.bearer_token))
     refuse("`{}`: the bearer token is empty, or not an RFC 6750 b64token", key);
   check_headers(server.headers, key);
+}
+
+/// A patch's paths are judged from the workspace, so its rules must be spelled so too.
+void check_rules(std::vector<Rule>& rules, const fs::path& cwd) {
+  for (auto& rule : rules) {
+    if (rule.tool.empty()) refuse("`approvals.rules`: `tool` is empty; `*` names every tool");
+    if (rule.tool != "apply_patch" || rule.prefix.empty()) continue;
+    const auto path = fs::weakly_canonical(cwd / rule.prefix);
+    rule.prefix = io::is_within(path, cwd) ? path.lexically_relative(cwd) : path;
+    if (rule.prefix == ".")
+      refuse("`approvals.rules`: leave out a `prefix` that is the whole workspace");
+  }
 }
 
 Sandbox choose_sandbox(SessionSettings& session) {
@@ -233,6 +255,8 @@ codex::Choices choose(const Settings& settings, const Environment& environment,
       root = existing_folder(settings, root, "writable_roots");
   }
   check_tools(session.tools);
+  if (session.approvals && session.approvals->rules)
+    check_rules(*session.approvals->rules, choices.cwd);
   check_environment(session.env);
   choices.secrets = std::move(secrets);
   if (session.mcp_servers) {

@@ -66,6 +66,7 @@ class LocalProvisioner final : public Provisioner {
     if (needs_grants(choices)) commands[grants_variable] = grants(session, choices);
     if (choices.given.verbosity) around.has_verbosity = has_verbosity(choices.given);
     if (choices.given.mcp_servers) refuse_project_servers(around.trusted);
+    if (gates_commands(choices.given)) refuse_codex_rules(around.trusted);
 
     const bool trusts_any =
         std::ranges::any_of(around.trusted, [](const auto& x) { return x.second; });
@@ -120,11 +121,14 @@ class LocalProvisioner final : public Provisioner {
   }
 
   void grant(const SessionId& session, const codex::Choices& choices, const std::string& thread,
-             const std::string& command) override {
+             const std::string& command, bool granted) override {
     const auto arguments = codex::split_command(command);
     if (!needs_grants(choices) || arguments.empty()) return;
-    io::make_private_dir(grants(session, choices));
-    io::replace_file(grants(session, choices) / grant_name(thread, arguments.back()).data(), {});
+    const auto file = grants(session, choices) / grant_name(thread, arguments.back()).data();
+    // One is left over where an escalated command never started.
+    if (!granted) return static_cast<void>(fs::remove(file));
+    io::make_private_dir(file.parent_path());
+    io::replace_file(file, {});
   }
 
   void ready() override { kit(); }

@@ -53,9 +53,9 @@ class Provisioner {
   virtual io::Command tool_command(const SessionId& session, const codex::Choices& choices,
                                    const Tool& tool) = 0;
 
-  /// Lets `command` leave the sandbox once: see `grant.hpp`.
+  /// Sets whether `command` may leave the sandbox, once: see `grant.hpp`.
   virtual void grant(const SessionId& session, const codex::Choices& choices,
-                     const std::string& thread, const std::string& command) = 0;
+                     const std::string& thread, const std::string& command, bool granted) = 0;
 
   /// Rules out our own tuning as the cause of a failed connection.
   virtual void connection_lost(const codex::Provider& provider) = 0;

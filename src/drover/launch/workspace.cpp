@@ -56,6 +56,17 @@ void pin_parents(const fs::path& path, const Paths& roots, Paths& pinned) {
   }
 }
 
+/// The `.codex` folders that Codex may load: in a trusted folder, or below one.
+Paths trusted_settings(const std::map<fs::path, bool>& trusted) {
+  Paths folders;
+  for (const auto& entry : trusted) {
+    if (std::ranges::any_of(lineage(entry.first),
+                            [&](const auto& folder) { return trusted.at(folder); }))
+      folders.insert(entry.first / ".codex");
+  }
+  return folders;
+}
+
 std::optional<std::string> read_instructions(const fs::path& path, std::size_t max_bytes,
                                              const Paths& hidden) {
   std::error_code absent;
@@ -133,16 +144,25 @@ std::map<fs::path, bool> project_trust(const Settings& settings, const fs::path&
 }
 
 void refuse_project_servers(const std::map<fs::path, bool>& trusted) {
-  if (std::ranges::none_of(trusted, [](const auto& entry) { return entry.second; })) return;
-  for (const auto& entry : trusted) {
-    const auto file = entry.first / ".codex/config.toml";
-    const bool counts = std::ranges::any_of(lineage(entry.first),
-                                            [&](const auto& folder) { return trusted.at(folder); });
-    if (counts && fs::exists(file) &&
+  for (const auto& folder : trusted_settings(trusted)) {
+    const auto file = folder / "config.toml";
+    if (fs::exists(file) &&
         parse_toml(read_file(file, max_instruction_bytes), file.string()).contains("mcp_servers")) {
       throw Failure(
           ErrorCode::unsupported,
           fmt::format("{} has MCP servers, and `mcp_servers` allows no others", file.string()));
+    }
+  }
+}
+
+void refuse_codex_rules(const std::map<fs::path, bool>& trusted) {
+  auto folders = trusted_settings(trusted);
+  folders.insert("/etc/codex");
+  for (const auto& folder : folders) {
+    if (const auto rules = folder / "rules"; fs::exists(rules) && !fs::is_empty(rules)) {
+      throw Failure(
+          ErrorCode::unsupported,
+          fmt::format("the rules in {} would let commands pass `approvals`", rules.string()));
     }
   }
 }

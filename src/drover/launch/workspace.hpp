@@ -22,6 +22,9 @@ std::map<std::filesystem::path, bool> project_trust(const Settings& settings,
 /// show them, since Codex hears of the trust only with the thread.
 void refuse_project_servers(const std::map<std::filesystem::path, bool>& trusted);
 
+/// Throws `unsupported` if Codex would load rules of its own: what they allow, it never asks about.
+void refuse_codex_rules(const std::map<std::filesystem::path, bool>& trusted);
+
 /// Makes a patch's paths relative to the workspace, with links resolved, and marks it as an
 /// escalation if the sandbox would not let a command write to one of them.
 void place_patch(Subject& patch, const codex::Choices& choices);

@@ -65,12 +65,22 @@ bool answers_approvals(const SessionSettings& settings) {
       (settings.mcp_servers && std::ranges::any_of(*settings.mcp_servers, asks)));
 }
 
-std::vector<std::string> first_text(const RawJson& arguments) {
-  const JsonView object(arguments.text);
-  for (const auto& member : object.members()) {
-    if (const JsonView value(member.second); value.is_string()) return {value.text()};
+std::vector<std::string> texts_in(const RawJson& arguments) {
+  std::vector<std::string> texts;
+  std::vector<std::pair<std::string_view, std::size_t>> left{{arguments.text, 0}};
+  while (!left.empty()) {
+    const auto [raw, depth] = left.back();
+    left.pop_back();
+    const JsonView value(raw);
+    // What nests too deep is taken as it is written.
+    if (value.is_string() || depth > max_json_depth) {
+      texts.push_back(value.is_string() ? value.text() : std::string(raw));
+      continue;
+    }
+    for (const auto& member : value.members()) left.emplace_back(member.second, depth + 1);
+    for (const auto& item : value.items()) left.emplace_back(item.raw(), depth + 1);
   }
-  return {};
+  return texts;
 }
 
 std::string refusal_text(std::string_view by) {

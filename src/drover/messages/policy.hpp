@@ -25,8 +25,8 @@ bool gates_commands(const SessionSettings& settings);
 
 bool answers_approvals(const SessionSettings& settings);
 
-/// The first text among a call's arguments, if it has one.
-std::vector<std::string> first_text(const RawJson& arguments);
+/// Every text among a call's arguments. No one of them will do: the model chooses their order.
+std::vector<std::string> texts_in(const RawJson& arguments);
 
 /// What the model is told of a refusal `by` someone.
 std::string refusal_text(std::string_view by);

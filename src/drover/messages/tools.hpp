@@ -27,7 +27,7 @@ constexpr auto names_of(DefaultPermission /*tag*/) {
 
 struct Rule {
   std::string tool = "*";  ///< A name as in `tool.call`; `*` stands for any text.
-  std::string prefix{};  ///< Of a command, a patch's paths, or the first text among the arguments.
+  std::string prefix{};    ///< Of a command, a patch's paths, or the texts among the arguments.
   Permission permission = Permission::deny;
 };
 

@@ -61,7 +61,8 @@ class Progress {
       report(command.empty() ? "> " + call->name : "$ " + shortened(command), Tone::quiet);
       show_status("working");
     } else if (const auto* result = event.as<ToolResult>(); result != nullptr && !result->ok) {
-      report("  failed: " + shortened(result->output), Tone::quiet);
+      report((result->output.empty() ? "  failed" : "  failed: ") + shortened(result->output),
+             Tone::quiet);
     } else if (const auto* file = event.as<FileChanged>()) {
       report(fmt::format("  {} {}", name_of(file->change), file->path), Tone::quiet);
     } else if (const auto* approval = event.as<ApprovalResolved>();
