@@ -53,6 +53,7 @@ std::string turn_name(std::size_t number) { return fmt::format("turn-{}", number
 /// Each turn runs a command that notes its name and leaves a process behind, and then answers.
 std::string task(std::size_t number) {
   std::vector<std::string> prompts;
+  prompts.reserve(turns_per_task);
   for (std::size_t i = 0; i < turns_per_task; ++i) {
     prompts.push_back(fmt::format(
         R"(script: [{{"run": "echo {0} >> log; (setsid sleep 600 &); sleep 0.1"}}, {{"say": "{0}"}}])",
@@ -182,7 +183,7 @@ class Chaos {
 
   void kill_codex() {
     const auto keepers = io::children_of(drover_);
-    const auto below = descendants(keepers.empty() ? drover_ : keepers[random_() % keepers.size()]);
+    auto below = descendants(keepers.empty() ? drover_ : keepers[random_() % keepers.size()]);
     const auto codex = std::ranges::find_if(
         below, [](int id) { return std::ranges::count(arguments_of(id), "app-server") > 0; });
     if (codex == below.end()) return;

@@ -84,7 +84,7 @@ TEST_CASE_METHOD(Agent,
 
 TEST_CASE_METHOD(Agent, "a rule holds however its path or a call's arguments are spelled") {
   const std::vector<Rule> rules{
-      {"apply_patch", GENERATE_COPY(std::string("./kept"), (workspace / "kept").string())},
+      {"apply_patch", (GENERATE(false, true) ? workspace / "kept" : "./kept").string()},
       {"ask", "Paris"}};
   open({.approvals = Approvals{{}, rules}, .tools = {{"ask", "Asks."}}});
   for (const auto& step :

@@ -102,6 +102,10 @@ TEST_CASE("every type of event reads back as it was written") {
           "t1','usage':null}"));
 }
 
+TEST_CASE("what is malformed in an event is kept as text") {
+  CHECK(JsonView(to_json(Event{Native{"x", {"{[}]"}}}).text)["params"].text() == "{[}]");
+}
+
 TEST_CASE("answers are checked against their schema") {
   const RawJson schema{
       j("{'type':'object','required':['n'],'properties':{'n':{'$ref':'#/$defs/n'},"

@@ -25,8 +25,8 @@ void ToolRuns::start(const ToolCall& call, const std::shared_ptr<const Tool>& to
         return tool->function ? tool->function(input) : tool->stoppable_function(input, stop);
       },
       [this, handle = Handle(run)](Result<std::string> output) {
-        finish(handle,
-               {output.ok(), output.ok() ? std::move(output.value()) : output.error().message});
+        finish(handle, output.ok() ? ToolAnswer{true, std::move(output.value())}
+                                   : ToolAnswer{false, output.error().message});
       });
 }
 
@@ -80,7 +80,7 @@ void ToolRuns::stop(const std::string& call) {
   const auto found =
       std::ranges::find_if(runs_, [&](const auto& run) { return run->call == call && run->then; });
   if (found == runs_.end()) return;
-  const auto run = *found;
+  const auto& run = *found;
   run->then = nullptr;
   if (run->process) {
     run->process->signal(SIGKILL);

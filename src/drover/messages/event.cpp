@@ -69,11 +69,19 @@ void fields(T& x, const Visit& visit) {
 using drover::to_json;
 RawJson to_json(const std::optional<RawJson>& value) { return value.value_or(RawJson{}); }
 
+/// Codex's messages are read only as far as needed, so a part that is passed on may be malformed.
+RawJson well_formed(const RawJson& json) {
+  return attempt([&] { return compact_json(json.text, "it"); }).ok() ? json
+                                                                     : json_string(json.text);
+}
+
 template <class T>
 void write_fields(JsonWriter& out, const T& x) {
   fields(x, [&](std::string_view key, const auto& value) {
     if constexpr (requires { value.has_value(); }) {
       out.add(key, to_json(value));
+    } else if constexpr (requires { value.text; }) {
+      out.add(key, well_formed(value));
     } else if constexpr (requires { value.front().size(); }) {
       if (!value.empty()) out.add(key, json_strings(value));
     } else {
