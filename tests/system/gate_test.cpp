@@ -26,7 +26,7 @@ TEST_CASE_METHOD(Agent, "ask really asks for commands and patches under every sa
   for (const auto decision : {Decision::deny, Decision::allow}) {
     // The second time, the thread is resumed.
     open({.sandbox = sandbox, .approvals = ask_all});
-    decide = [=](const auto&) { return decision; };
+    decide = [decision](const auto&) { return decision; };
     CHECK(run("{'run':'touch made'}," + adding("patched")).status == TurnStatus::completed);
     REQUIRE(asked.size() == 2);
     CHECK_THAT(asked[0].input.text, Contains("touch made"));
@@ -157,7 +157,7 @@ TEST_CASE_METHOD(Agent, "a turn parks cold, and its late decision holds for that
   operators.timeouts.park = 100ms;
   const auto decision = GENERATE(Decision::allow, Decision::deny);
   const Tool tool{.name = "note", .command = {"sh", "-c", "echo >> ran"}};
-  const auto step = GENERATE_COPY(std::string("{'run':'echo >> ran'}"), call("note"));
+  const auto step = GENERATE(false, true) ? call("note") : "{'run':'echo >> ran'}";
   CAPTURE(decision, step);
   open({.history = history, .approvals = ask_all, .tools = {tool}});
   decide = [&](const auto&) {
@@ -168,7 +168,7 @@ TEST_CASE_METHOD(Agent, "a turn parks cold, and its late decision holds for that
   CHECK(run(step + "," + step + ",{'say':'On.'}").text == "On.");
   CHECK(asked.size() == 2);
   CHECK(all<ToolResult>(events).at(0).output == not_run);
-  CHECK(notices(events, "resumed").size() >= 1);
+  CHECK_FALSE(notices(events, "resumed").empty());
   CHECK(notices(events, "recovered").empty());
   CHECK(all<ApprovalResolved>(events).at(1).by == "approval:" + asked[0].id);
   CHECK((fs::exists(workspace / "ran") ? contents(workspace / "ran") : "") ==

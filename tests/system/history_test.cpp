@@ -155,7 +155,8 @@ TEST_CASE_METHOD(World, "a fork begins at any turn, and outlives its origin") {
   std::erase_if(traces, [&](const fs::path& file) {
     return group && file.filename().string().find("_1.sqlite") != std::string::npos;
   });
-  CHECK(traces == std::vector<fs::path>{});
+  CAPTURE(traces);
+  CHECK(traces.empty());
 
   engine.open("early").submit("second").get();
   CHECK(conversation_in(last_request()) == second);
