@@ -54,7 +54,7 @@ TEST_CASE_METHOD(Agent, "the receipt says whether the model saw the whole result
   EACH_TRANSPORT();
   const auto limit = GENERATE(std::optional<std::size_t>(), std::optional<std::size_t>(200'000));
   open({.tool_output_bytes = limit, .tools = {repeating()}});
-  for (const std::size_t size : {40'000, 190'000, 3'000'000}) {
+  for (const std::size_t size : {40'000U, 190'000U, 3'000'000U}) {
     CAPTURE(size, limit.value_or(0));
     run(call("repeat", fmt::format("{{'n':{}}}", size)) + ",{'say':'ok'}");
     const bool cut = size > limit.value_or(48'000);
