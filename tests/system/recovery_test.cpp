@@ -150,7 +150,12 @@ TEST_CASE_METHOD(World, "a program that was killed takes up its turns, and no ot
   CHECK(again.join(again.earlier_turns().at(0)).get().text == "Done with a.");
   CHECK(contents(workspace / "a") == "1\n2\n");
   CHECK(only<Notice>(stored(session.id.value)).abandoned.size() == 1);
-  CHECK(conversation_in(last_request()) == conversation_in(requests().at(2).body));
+  auto input = conversation_in(last_request());
+  if (input.back().find("<turn_aborted>") != std::string::npos) {
+    input.pop_back();
+    CHECK_THAT(last_request(), Contains("Nobody has interrupted you"));
+  }
+  CHECK(input == conversation_in(requests().at(2).body));
 }
 
 TEST_CASE_METHOD(World, "a command in front is no stall, and one in the background hides none") {

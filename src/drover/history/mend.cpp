@@ -207,6 +207,12 @@ Resumption resume_turn(const codex::Items& held, Account account, bool ended,
     next.events.emplace_back(
         TextDelta{fmt::format("recovered#{}", account.recoveries + 1), *next.answer});
   }
+  // Codex aborts its turns when it sees Drover die, and tells the model that someone meant it.
+  if (!was_parked && !held.empty() &&
+      codex::message_text(JsonView(held.back().text)).starts_with("<turn_aborted>")) {
+    resumption.missing.push_back(codex::developer_item(
+        "Nobody has interrupted you: a process was restarted. Go on with the task."));
+  }
   if (!in_background.empty()) {
     resumption.missing.push_back(codex::developer_item(fmt::format(
         "The background commands of these calls were cut off, and their outcome is unknown: {}.",
