@@ -100,7 +100,7 @@ class Chaos {
     Counts completions;
     Counts calls;
     io::Store store(disk_ / "state");
-    for (const auto& session : store.list({}, 1U << 30U)) {
+    for (const auto& session : store.list({.limit = 1U << 30U})) {
       faults_["Hung turns"] += session.unfinished_turns;
       store.scan(store.key_of(session.id), 0,
                  [&](const Event& event) { return count(event, completions, calls), true; });

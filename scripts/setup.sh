@@ -7,7 +7,7 @@ build_packages=(
   ca-certificates ccache cmake g++ mold ninja-build
   catch2 libarchive-dev libboost-filesystem1.81-dev libboost-json1.81-dev libboost-url1.81-dev
   libboost1.81-dev libcaf-dev libcli11-dev libfmt-dev libsimdjson-dev libspdlog-dev libsqlite3-dev
-  libsqlitecpp-dev libssl-dev libtomlplusplus-dev libvalijson-dev
+  libsqlitecpp-dev libssl-dev libtomlplusplus-dev libvalijson-dev prometheus-cpp-dev
 )
 
 as_root() {
@@ -44,6 +44,12 @@ need_build_tools() {
   local extra=()
   command -v npm >/dev/null || extra+=(npm)
   need_packages "${build_packages[@]}" "${extra[@]}"
+}
+
+# npm writes the hidden lockfile at the end of an install.
+need_node_packages() {
+  [[ $root/node_modules/.package-lock.json -nt $root/package-lock.json ]] ||
+    (cd "$root" && npm ci --no-audit --no-fund) >&2
 }
 
 # A compiler takes up to 1.5 GiB here.

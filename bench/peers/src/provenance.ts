@@ -7,7 +7,7 @@ import type { Programs } from "./options.js";
 export function versions({ drover, codex }: Programs): Record<string, string> {
   const versionOf = (program: string): string =>
     execFileSync(program, ["--version"], { encoding: "utf8", stdio: "pipe" }).trim();
-  const manifest = readFileSync(new URL("../package.json", import.meta.url), "utf8");
+  const manifest = readFileSync(new URL("../../../package.json", import.meta.url), "utf8");
   const { dependencies: pinned } = JSON.parse(manifest) as { dependencies: Record<string, string> };
   return { drover: versionOf(drover), codex: versionOf(codex), node: process.version, ...pinned };
 }

@@ -5,6 +5,7 @@
 #include <drover/io/journal.hpp>
 #include <drover/io/relay.hpp>
 #include <drover/launch/provisioner.hpp>
+#include <drover/messages/observer.hpp>
 #include <drover/messages/secrets.hpp>
 
 #include <atomic>
@@ -54,10 +55,23 @@ struct Services {
   io::Executor user_code;  ///< For host tools and callbacks, which may block for long.
   io::Claimant claimant{};
   io::Relay* relay = nullptr;
+  Observer* observer = nullptr;
+  Address supervisor{};
   Address pool{};
   Address records{};
   mutable std::atomic<std::uint64_t> last_lease{};
+  /// The engine is stopping, and leaves its unfinished turns to its next start.
+  std::atomic<bool> suspending{};
 };
+
+/// Calls `then` inside the actor with what `work` makes of all that the journal has committed.
+template <class Work, class Then>
+void read_journal(Self& self, const Services& services, Work work, Then then) {
+  self.offload(
+      services.blocking,
+      [journal = &services.journal, work = std::move(work)] { return journal->read(work); },
+      std::move(then));
+}
 
 /// What the children of one session know.
 struct SessionContext {

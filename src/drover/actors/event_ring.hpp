@@ -10,13 +10,13 @@ namespace drover {
 /// A session's latest stored events, so that readers who keep up never touch the journal.
 class EventRing {
  public:
-  /// Older batches go past this. Readers who needed them read the journal.
-  static constexpr std::size_t max_bytes = 32U << 10U;
+  /// Until a session has a reader, it keeps only enough for one that comes with its turn.
+  void widen() { max_bytes_ = 32U << 10U; }
 
   void push(EventBatch batch) {
     bytes_ += size_of(batch);
     batches_.push_back(std::move(batch));
-    for (; bytes_ > max_bytes; batches_.pop_front()) bytes_ -= size_of(batches_.front());
+    for (; bytes_ > max_bytes_; batches_.pop_front()) bytes_ -= size_of(batches_.front());
   }
 
   /// Events from `after + 1` on, if they are here.
@@ -42,6 +42,7 @@ class EventRing {
 
   std::list<EventBatch> batches_;
   std::size_t bytes_ = 0;
+  std::size_t max_bytes_ = 2U << 10U;  ///< Older batches go past it, and are read from the journal.
 };
 
 }  // namespace drover

@@ -1,7 +1,6 @@
 #include <drover/actors/gate.hpp>
+#include <drover/history/lookup.hpp>
 #include <drover/messages/text.hpp>
-
-#include <fmt/core.h>
 
 namespace drover {
 namespace {
@@ -41,7 +40,6 @@ void Gate::replay(const std::vector<Event>& events) {
       for (auto& entry : entries_) {
         if (entry.request.id != resolved->id) continue;
         entry.verdict = {resolved->decision, resolved->by};
-        decided_[resolved->id] = resolved->decision;
       }
     }
   }
@@ -88,23 +86,19 @@ void Gate::answer(const AnswerApproval& given, Promise<Done> promise) {
       return promise.deliver(
           Error{ErrorCode::invalid_input, "an answer's content must be a JSON object"});
     resolve(entry, {given.decision, "user", content.value()});
-  } else if (!decided_.contains(given.approval)) {
-    return promise.deliver(
-        Error{ErrorCode::not_found, fmt::format("no approval `{}` is open", given.approval)});
-  } else if (decided_.at(given.approval) != given.decision) {
-    return promise.deliver(
-        Error{ErrorCode::conflict, fmt::format("`{}` has another decision", given.approval)});
+    return answer_once_stored(self_, *session_, std::move(promise), Done{});
   }
-  self_.ask(session_->stream, Flush{}, [promise = std::move(promise)](Result<Done> stored) mutable {
-    promise.deliver(std::move(stored));
-  });
+  answer_from_journal(self_, *session_, std::move(promise),
+                      [key = session_->key, given](io::Store& store) {
+                        return history::earlier_decision(store, key, given);
+                      });
 }
 
 /// No call runs before the journal holds its decision.
 void Gate::resolve(std::list<Entry>::iterator entry, Verdict verdict) {
   publish(*session_, entry->turn, ApprovalResolved{entry->request.id, verdict.decision, verdict.by},
           entry->agent);
-  if (entry->request.asks) decided_[entry->request.id] = verdict.decision;
+
   if (entry->then) {
     self_.ask(session_->stream, Flush{},
               [then = std::move(entry->then), verdict](const Result<Done>& stored) {

@@ -42,8 +42,8 @@ class Gate {
 
   Self& self_;
   SessionHandle session_;
-  std::list<Entry> entries_;                 ///< Open, or decided and waiting for their call.
-  std::map<std::string, Decision> decided_;  ///< Of those that the caller was asked.
+  std::list<Entry> entries_;  ///< Open, or decided and waiting for their call.
+
   io::Job on_decided_;
   Timer reminder_;
 };

@@ -72,6 +72,7 @@ class Host {
       return shut_down(current_error());
     }
     io::log_debug(fmt::format("Codex runs as process {} in {}", process_->id(), spec_.home));
+    tell(services_.pool, HostStarted{caf::actor(&self_), process_->id()});
     process_->read();
     apply_effects();
   }
@@ -301,6 +302,12 @@ class Host {
 
   /// The leases end behind the process, so that no session goes on beside what it left running.
   void end() {
+    if (crashed_ && services_.observer != nullptr && !holders_.empty()) {
+      std::vector<SessionId> sessions;
+      sessions.reserve(holders_.size());
+      for (const auto& holder : holders_) sessions.push_back(holder.second.session);
+      services_.observer->crashed(sessions);
+    }
     while (!holders_.empty()) end_lease(holders_.begin()->first, !process_ || exit_);
     self_.quit();
   }

@@ -25,6 +25,12 @@ struct PlaceLease {
   SessionId session;
 };
 
+/// From a host, once its process runs.
+struct HostStarted {
+  caf::actor host;
+  int process = 0;
+};
+
 /// From a host, when a lease has ended.
 struct LeaseEnded {
   caf::actor host;
@@ -204,10 +210,13 @@ struct Publish {
   std::vector<io::Note> notes{};
 };
 
-/// Names a turn and stores it. From then on it gets exactly one `turn.finished`, whatever fails.
+/// Stores a turn, unless it is a repeat. From then on it gets exactly one `turn.finished`, whatever
+/// fails.
 struct RecordTurn {
   using Reply = TurnAccepted;
   RawJson prompt;
+  TurnId turn{};
+  std::optional<Error> refusal{};  ///< For any but a repeat.
 };
 
 /// Answered once all that was published before is in the journal.
@@ -222,8 +231,28 @@ inline void publish(const SessionContext& session, const TurnId& turn, Event::Bo
   tell(session.stream, Publish{{Event{std::move(body), turn, agent}}});
 }
 
+/// Answers `promise` once all that was published before is in the journal.
+template <class T>
+void answer_once_stored(Self& self, const SessionContext& session, Promise<T> promise, T value) {
+  self.ask(session.stream, Flush{},
+           [promise = std::move(promise), value](const Result<Done>& stored) mutable {
+             promise.deliver(stored.ok() ? Result(value) : stored.error());
+           });
+}
+
+/// Answers `promise` with what `work` finds in the journal, once that has all that was published
+/// before.
+template <class T, class Work>
+void answer_from_journal(Self& self, const SessionContext& session, Promise<T> promise, Work work) {
+  self.ask(session.stream, Flush{},
+           [&self, &services = session.services, promise = std::move(promise),
+            work = std::move(work)](const auto&) mutable {
+             read_journal(self, services, std::move(work), answering(std::move(promise)));
+           });
+}
+
 /// Answers from the journal alone.
-void read_stored_events(Self& self, io::Journal& journal, const ReadEvents& request,
+void read_stored_events(Self& self, const Services& services, const ReadEvents& request,
                         Promise<EventBatch> promise);
 
 }  // namespace drover

@@ -2,6 +2,7 @@
 #include <drover/actors/tool_runs.hpp>
 #include <drover/codex/receipt_ledger.hpp>
 #include <drover/codex/server_requests.hpp>
+#include <drover/history/lookup.hpp>
 #include <drover/messages/schema.hpp>
 
 #include <fmt/core.h>
@@ -30,15 +31,12 @@ class Receipts {
     return {
         [this](const ToolRequested& requested) { on_requested(requested); },
         [this](RelayCalled& called) { on_relayed(std::move(called.call)); },
-        [this](const AnswerTool& given) { on_answer(given.call, given.answer); },
+        [this](const AnswerTool& given) { on_answer(given); },
         [this](const AnswerApproval& given) {
           gate_.answer(given, self_.promise<AnswerApproval>());
         },
         [this](Consult& question) {
-          gate_.consult(std::move(question),
-                        [promise = shared_promise<Consult>()](Result<Verdict> verdict) {
-                          promise->deliver(std::move(verdict));
-                        });
+          gate_.consult(std::move(question), answering(self_.promise<Consult>()));
         },
         [this](Park) { return Result(gate_.detach()); },
         [this](const ToolEnded& ended) {
@@ -64,11 +62,6 @@ class Receipts {
     io::RelayCall call;
     Timer deadline;
   };
-
-  template <class Message>
-  std::shared_ptr<Promise<typename Message::Reply>> shared_promise() {
-    return std::make_shared<Promise<typename Message::Reply>>(self_.promise<Message>());
-  }
 
   void on_requested(const ToolRequested& requested) {
     const auto& id = requested.call.id;
@@ -169,7 +162,8 @@ class Receipts {
     return submission;
   }
 
-  void on_answer(const std::string& id, const ToolAnswer& answer) {
+  void on_answer(const AnswerTool& given) {
+    const auto& [session, id, answer] = given;
     auto promise = self_.promise<AnswerTool>();
     if (answer.output.size() > max_tool_output_bytes) return promise.deliver(too_long());
     const auto open = open_.find(id);
@@ -177,12 +171,16 @@ class Receipts {
                                 ? Submission::unknown_call
                                 : submit(id, answer);
     if (submission == Submission::unknown_call) {
-      promise.deliver(
-          Error{ErrorCode::not_found, fmt::format("no tool call `{}` waits for an answer", id)});
+      auto repeat = given;
+      session_->choices.get()->secrets.redact(repeat.answer.output);
+      answer_from_journal(self_, *session_, std::move(promise),
+                          [key = session_->key, repeat = std::move(repeat)](io::Store& store) {
+                            return history::earlier_receipt(store, key, repeat);
+                          });
     } else if (submission == Submission::conflict) {
-      promise.deliver(Error{ErrorCode::conflict, fmt::format("`{}` has another answer", id)});
+      promise.deliver(history::another_answer(id));
     } else if (const auto receipt = ledger_.receipt(id)) {
-      promise.deliver(*receipt);
+      answer_once_stored(self_, *session_, std::move(promise), *receipt);
     } else {
       open->second.waiting.push_back(std::move(promise));
     }
@@ -192,8 +190,8 @@ class Receipts {
     ends_turn ? gate_.end_turn() : static_cast<void>(gate_.detach());
     while (!open_.empty()) settle(ledger_.abandon(open_.begin()->first));
     for (auto& entry : std::exchange(early_, {})) entry.second.call.reply(unavailable());
-    runs_.await_ends([this, promise = shared_promise<SettleTools>()] {
-      gate_.await_decisions([promise] { promise->deliver(Done{}); });
+    runs_.await_ends([this, answer = answering(self_.promise<SettleTools>())] {
+      gate_.await_decisions([answer] { answer(Done{}); });
     });
   }
 
@@ -211,7 +209,8 @@ class Receipts {
     tell(session_->stream, Publish{{{ToolResult{receipt->id, answer.ok, std::move(answer.output)},
                                      asked.turn, asked.agent},
                                     {*receipt, asked.turn, asked.agent}}});
-    for (auto& promise : open.waiting) promise.deliver(*receipt);
+    for (auto& promise : open.waiting)
+      answer_once_stored(self_, *session_, std::move(promise), *receipt);
   }
 
   static Error too_long() {

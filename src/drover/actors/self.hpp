@@ -55,6 +55,14 @@ class Promise {
   caf::response_promise promise_;
 };
 
+/// A handler that answers `promise` with the `Result` that it gets.
+template <class T>
+auto answering(Promise<T> promise) {
+  return [shared = std::make_shared<Promise<T>>(std::move(promise))](Result<T> result) {
+    shared->deliver(std::move(result));
+  };
+}
+
 /// A pending call of `Self::after`. Destroying or overwriting it cancels the call.
 class Timer {
  public:

@@ -135,12 +135,8 @@ void Steering::end(bool codex_ended) {
 void Steering::answer(Input& input, InputStatus status, const TurnId& turn) {
   const InputReceipt receipt{input.id, status};
   publish(*session_, turn, receipt);
-  self_.ask(
-      session_->stream, Flush{},
-      [receipt, waiting = std::exchange(input.waiting, {})](const Result<Done>& stored) mutable {
-        for (auto& promise : waiting)
-          promise.deliver(stored.ok() ? Result(receipt) : stored.error());
-      });
+  for (auto& promise : std::exchange(input.waiting, {}))
+    answer_once_stored(self_, *session_, std::move(promise), receipt);
 }
 
 std::list<Steering::Input>::iterator Steering::find(const std::string& id) {

@@ -8,7 +8,7 @@ namespace {
 
 /// More than this goes to the journal at once, whose own bound then slows the reading of Codex.
 constexpr std::size_t max_held_bytes = 64U << 10U;
-constexpr std::size_t stored_read_bytes = 256U << 10U;
+constexpr std::size_t stored_read_bytes = 64U << 10U;
 
 /// Null unless the event is a piece of a text.
 std::string* piece_of(Event& event) {
@@ -38,6 +38,18 @@ bool merge(Event& last, Event& next) {
   return true;
 }
 
+/// Whether the event may be only an effect of stopping its turn.
+bool tells_of_stop(const Event& event) {
+  if (const auto* outcome = event.as<TurnFinished>())
+    return outcome->status != TurnStatus::completed;
+  if (const auto* result = event.as<ToolResult>()) return !result->ok;
+  if (const auto* receipt = event.as<ToolReceipt>())
+    return receipt->status != ReceiptStatus::applied;
+  if (const auto* input = event.as<InputReceipt>()) return input->status > InputStatus::applied;
+  if (const auto* resolved = event.as<ApprovalResolved>()) return resolved->by == "turn";
+  return false;
+}
+
 std::size_t note_size(const io::Note& note) {
   const auto* history = std::get_if<io::HistoryItem>(&note);
   return sizeof(note) + (history != nullptr ? history->item.text.size() : 0);
@@ -50,10 +62,12 @@ class Stream {
       : self_(self),
         session_(std::move(session)),
         ownership_(std::move(claim.ownership)),
-        turn_count_(claim.turns.size()),
+
         last_seq_(claim.last_seq),
         stored_seq_(claim.last_seq),
         loose_ends_(std::move(claim.loose_ends)) {
+    for (const auto& turn : claim.turns) turns_.insert(turn.id);
+    if (observer() != nullptr) observer()->opened(session_->id, claim.turns, claim.approvals);
     for (const auto& turn : claim.unfinished) open_turns_.push_back(turn.info.id);
     // Calls are settled at once: a decision that comes later must not seem to have let one run.
     std::erase_if(loose_ends_, [&](const Event& loose) {
@@ -65,17 +79,21 @@ class Stream {
   caf::behavior make_behavior() {
     return {
         [this](Publish& publish) {
+          choices_ = session_->choices.get();
           for (auto& event : publish.events) add(std::move(event));
           for (auto& note : publish.notes) add_note(std::move(note));
           if (commits_.empty() || held_bytes_ > max_held_bytes) commit();
         },
-        [this](RecordTurn& record) { on_record(std::move(record.prompt)); },
+        [this](RecordTurn& record) { on_record(std::move(record)); },
         [this](Flush) {
           commit();
           if (failure_ || commits_.empty()) return self_.promise<Flush>().deliver(health());
           commits_.back().flushes.push_back(self_.promise<Flush>());
         },
-        [this](const ReadEvents& request) { serve({request, self_.promise<ReadEvents>()}); },
+        [this](const ReadEvents& request) {
+          ring_.widen();
+          serve({request, self_.promise<ReadEvents>()});
+        },
     };
   }
 
@@ -110,11 +128,17 @@ class Stream {
     std::vector<Promise<Done>> flushes;
   };
 
-  void on_record(RawJson prompt) {
+  void on_record(RecordTurn record) {
     auto promise = self_.promise<RecordTurn>();
     if (failure_) return promise.deliver(*failure_);
-    const TurnId turn{fmt::format("t{}", ++turn_count_)};
+    auto& [prompt, turn, refusal] = record;
+    choices_ = session_->choices.get();
     secrets().redact(prompt.text);
+    if (turns_.contains(turn)) return answer_repeat(std::move(record), std::move(promise));
+    if (refusal) return promise.deliver(*refusal);
+    for (auto number = turns_.size() + 1; turn.empty() || turns_.contains(turn); ++number)
+      turn = {fmt::format("t{}", number)};
+    turns_.insert(turn);
     open_turns_.push_back(turn);
     add({TurnQueued{}, turn});
     held_.turn.emplace(turn, std::move(prompt));
@@ -122,22 +146,40 @@ class Stream {
     commits_.back().submitter.emplace(std::move(promise));
   }
 
+  void answer_repeat(RecordTurn record, Promise<TurnAccepted> promise) {
+    answer_from_journal(self_, *session_, std::move(promise),
+                        [key = session_->key, record = std::move(record)](io::Store& store) {
+                          const auto first = store.turn(key, record.turn);
+                          if (!same_json(store.prompt(key, record.turn), record.prompt))
+                            throw Failure(
+                                ErrorCode::conflict,
+                                fmt::format("`{}` is the id of another turn", record.turn.value));
+                          return TurnAccepted{first.id, first.seq, true};
+                        });
+  }
+
   void add(Event event) {
     if (event.as<TurnFinished>() != nullptr && std::erase(open_turns_, event.turn) == 0) return;
+    if (session_->services.suspending && tells_of_stop(event)) return;
     if (auto* text = piece_of(event); text != nullptr) {
-      const auto begun = begun_secrets_.try_emplace(std::string(id_of(event))).first;
-      *text = begun->second.redactor.feed(secrets(), *text);
-      if (begun->second.redactor.is_idle()) {
-        begun_secrets_.erase(begun);
-      } else {
-        begun->second.last = event;
-      }
+      if (!begun_secrets_.empty() || secrets().begun_in(*text) > 0) hold_back_secret(event);
       if (text->empty()) return;
     } else if (event.as<Native>() == nullptr) {
       flush_begun_secrets();
       tie_loose_ends(event);
     }
     hold(std::move(event));
+  }
+
+  /// A secret that lies wholly in one event is left to `seal`.
+  void hold_back_secret(Event& piece) {
+    const auto begun = begun_secrets_.try_emplace(std::string(id_of(piece))).first;
+    *piece_of(piece) = begun->second.redactor.feed(secrets(), *piece_of(piece));
+    if (begun->second.redactor.is_idle()) {
+      begun_secrets_.erase(begun);
+    } else {
+      begun->second.last = piece;
+    }
   }
 
   /// What an earlier owner left open is settled by the turn's recovery, or else at its end.
@@ -166,6 +208,7 @@ class Stream {
   }
 
   void add_note(io::Note note) {
+    if (session_->services.suspending && std::holds_alternative<io::Cancellation>(note)) return;
     if (auto* history = std::get_if<io::HistoryItem>(&note)) secrets().redact(history->item.text);
     held_bytes_ +=
         std::holds_alternative<io::Cancellation>(note) ? max_held_bytes + 1 : note_size(note);
@@ -217,8 +260,11 @@ class Stream {
       failure_ = done.error();
       // Work that cannot be recorded must not go on.
       tell(session_->turn, CancelTurn{});
+      if (observer() != nullptr) observer()->broken(session_->id, *failure_);
     }
     const auto& events = finished.rows->events;
+    if (observer() != nullptr && !failure_ && !events.empty())
+      observer()->stored(session_->id, events);
     for (auto& flush : finished.flushes) flush.deliver(health());
     if (finished.submitter) {
       finished.submitter->deliver(failure_ ? Result<TurnAccepted>(*failure_)
@@ -249,20 +295,20 @@ class Stream {
       reader.promise.deliver(std::move(*batch));
     } else {
       reader.request.session = session_->id;
-      read_stored_events(self_, session_->services.journal, reader.request,
-                         std::move(reader.promise));
+      read_stored_events(self_, session_->services, reader.request, std::move(reader.promise));
     }
   }
 
-  const Secrets& secrets() { return (choices_ = session_->choices.get())->secrets; }
+  const Secrets& secrets() const { return choices_->secrets; }
+  Observer* observer() const { return session_->services.observer; }
 
   Result<Done> health() const { return failure_ ? Result<Done>(*failure_) : Done{}; }
 
   Self& self_;
   SessionHandle session_;
-  SharedChoices choices_;
+  SharedChoices choices_ = session_->choices.get();
   io::Ownership ownership_;
-  std::uint64_t turn_count_;
+  std::set<TurnId> turns_;
   std::uint64_t last_seq_;
   std::uint64_t stored_seq_;
   std::vector<Event> loose_ends_;
@@ -280,16 +326,15 @@ class Stream {
 
 }  // namespace
 
-void read_stored_events(Self& self, io::Journal& journal, const ReadEvents& request,
+void read_stored_events(Self& self, const Services& services, const ReadEvents& request,
                         Promise<EventBatch> promise) {
-  journal.submit(
+  read_journal(
+      self, services,
       [request](io::Store& store) {
         return EventBatch{std::make_shared<const std::vector<Event>>(
-            store.events(request.session, request.after, stored_read_bytes))};
+            store.events(request.session, request.after, stored_read_bytes, request.as_text))};
       },
-      self.callback([promise = std::move(promise)](Result<EventBatch> batch) mutable {
-        promise.deliver(std::move(batch));
-      }));
+      answering(std::move(promise)));
 }
 
 caf::actor spawn_stream(caf::actor_system& system, SessionHandle session,

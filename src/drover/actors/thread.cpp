@@ -93,12 +93,10 @@ class Thread : public Steps<Thread> {
   }
 
   void recall() {
-    self_.offload(
-        session_->services.blocking,
-        [session = session_, needs = opening_->needs] {
-          const auto& services = session->services;
-          return services.journal.read(
-              [&](io::Store& store) { return history::recall(store, services.settings, needs); });
+    read_journal(
+        self_, session_->services,
+        [settings = &session_->services.settings, needs = opening_->needs](io::Store& store) {
+          return history::recall(store, *settings, needs);
         },
         next([this](history::Recollection& past) {
           opening_->past = std::move(past);

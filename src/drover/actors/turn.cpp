@@ -31,13 +31,13 @@ class Turns {
   caf::behavior make_behavior() {
     return {
         [this](SubmitTurn& submit) {
-          enqueue(self_.promise<SubmitTurn>(), attempt([&] {
+          enqueue(self_.promise<SubmitTurn>(), submit.turn, attempt([&] {
                     const auto prompt = checked(std::move(submit.prompt));
                     return codex::Work{codex::input_items(prompt), prompt.output_schema};
                   }));
         },
-        [this](const CompactSession&) {
-          enqueue(self_.promise<CompactSession>(), codex::Work{.compaction = true});
+        [this](const CompactSession& request) {
+          enqueue(self_.promise<CompactSession>(), request.turn, codex::Work{.compaction = true});
         },
         [this](SteerTurn& steer) {
           runner_.steering().steer(std::move(steer), self_.promise<SteerTurn>());
@@ -72,18 +72,18 @@ class Turns {
     for (auto& promise : std::exchange(promises, {})) promise.deliver(result);
   }
 
-  void enqueue(Promise<TurnAccepted> promise, Result<codex::Work> work) {
+  void enqueue(Promise<TurnAccepted> promise, const TurnId& id, Result<codex::Work> work) {
     if (stopping_) return;
-    if (const auto limit = session_->services.settings.limits.queued_turns;
-        queue_.size() >= limit) {
-      return promise.deliver(Error{ErrorCode::limit_exceeded,
-                                   fmt::format("the session has {} turns waiting already", limit)});
-    }
-    if (!work.ok()) return promise.deliver(work.error());
+    auto record = attempt(
+        [&] { return check_id(id.value, "a turn"), RecordTurn{codex::to_json(work.value()), id}; });
+    if (!record.ok()) return promise.deliver(record.error());
+    if (const auto limit = session_->services.settings.limits.queued_turns; queue_.size() >= limit)
+      record.value().refusal = {ErrorCode::overloaded,
+                                fmt::format("the session has {} turns waiting already", limit)};
     const auto turn = queue_.insert(queue_.end(), {std::move(work.value())});
-    self_.ask(session_->stream, RecordTurn{codex::to_json(turn->work)},
+    self_.ask(session_->stream, std::move(record.value()),
               [this, turn, promise = std::move(promise)](Result<TurnAccepted> accepted) mutable {
-                if (accepted.ok()) {
+                if (accepted.ok() && !accepted.value().repeated) {
                   turn->id = accepted.value().turn;
                 } else {
                   queue_.erase(turn);

@@ -28,10 +28,10 @@ TurnRunner::TurnRunner(Self& self, SessionHandle session,
       link_(self, session_, [this](OpenedThread opened) { on_opened(std::move(opened)); }),
       requests_(self, session_),
       steering_(self, session_),
-      watchdog_(self, session_,
-                {[this] { return translator_.waits_for_tool() || requests_.any_open(); },
-                 [this] { look_for_lost_ending(false); },
-                 [this](const Error& error) { abandon(error); }}) {}
+      watchdog_(
+          self, session_,
+          {[this] { return translator_.waits_for_tool() || requests_.any_open(); },
+           [this] { look_for_lost_ending(); }, [this](const Error& error) { abandon(error); }}) {}
 
 template <class Handler>
 auto TurnRunner::in_this_phase(Handler handler) {
@@ -218,15 +218,22 @@ void TurnRunner::on_request(const codex::Message& request) {
 
 /// The turns are asked for only once the thread is idle, since they are its whole history. That
 /// also gives an ending that is merely late the time to arrive.
-void TurnRunner::look_for_lost_ending(bool with_turns) {
+void TurnRunner::look_for_lost_ending() {
   if (translator_.codex_turn().empty()) return;
-  self_.ask(session_->rpc, Call{codex::read_thread(link_.thread(), with_turns)},
-            in_this_phase([this, with_turns](Result<RawJson> reply) {
-              if (!reply.ok() && (!with_turns || !codex::is_refusal(reply.error()))) return;
+  self_.ask(session_->rpc, Call{codex::read_thread(link_.thread(), false)},
+            in_this_phase([this](Result<RawJson> reply) {
+              const auto status =
+                  reply.ok() ? JsonView(reply.value().text)["thread"]["status"]["type"].text() : "";
+              if (status == "idle" || status == "systemError") read_lost_ending();
+            }));
+}
+
+void TurnRunner::read_lost_ending() {
+  self_.ask(session_->rpc, Call{codex::read_thread(link_.thread(), true)},
+            in_this_phase([this](Result<RawJson> reply) {
+              if (!reply.ok() && !codex::is_refusal(reply.error())) return;
               const auto thread = reply.ok() ? JsonView(reply.value().text)["thread"] : JsonView();
-              if (with_turns) return receive(Inbound{{translator_.lost_ending(thread)}, lease_});
-              const auto status = thread["status"]["type"].text();
-              if (status == "idle" || status == "systemError") look_for_lost_ending(true);
+              receive(Inbound{{translator_.lost_ending(thread)}, lease_});
             }));
 }
 
@@ -275,7 +282,8 @@ void TurnRunner::on_lease_lost(const LeaseLost& lost) {
   const bool died = lost.crashed || cause.code == ErrorCode::process_exited;
   const bool in_budget = progress_.failures < session_->services.settings.limits.recoveries;
   const auto delay = first_backoff * (1U << std::min(progress_.failures++, max_doublings));
-  died&& may_go_on&& in_budget ? recover(delay) : finish(failed_turn(cause));
+  if (died && may_go_on && in_budget) return recover(delay);
+  finish(failed_turn(cause));
 }
 
 void TurnRunner::park(std::size_t waiting_calls) {

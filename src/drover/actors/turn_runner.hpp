@@ -70,7 +70,8 @@ class TurnRunner {
   void read_inbox();
   void on_notification(const codex::Message& message);
   void on_request(const codex::Message& request);
-  void look_for_lost_ending(bool with_turns);
+  void look_for_lost_ending();
+  void read_lost_ending();
   void on_ended();
   void on_lease_lost(const LeaseLost& lost);
   void recover(Duration delay);

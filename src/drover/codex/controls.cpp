@@ -8,8 +8,6 @@
 namespace drover::codex {
 namespace {
 
-constexpr const char* session_variable = "DROVER_SESSION";
-
 /// Drover keeps the deadlines of host tools itself, and an approval may take long.
 constexpr int relay_timeout_seconds = 30 * 86'400;
 

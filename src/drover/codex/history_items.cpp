@@ -127,6 +127,8 @@ std::string message_text(const JsonView& item) {
   return text;
 }
 
+bool marks_abort(const JsonView& item) { return message_text(item).starts_with("<turn_aborted>"); }
+
 ChatMessage user_message(const JsonView& input) {
   ChatMessage message;
   for (const auto& item : input.items()) {

@@ -21,6 +21,9 @@ class ConversationFilter {
 /// Whether a user wrote this item.
 bool is_prompt(const JsonView& item);
 
+/// Whether it is Codex's word to the model that its turn was interrupted.
+bool marks_abort(const JsonView& item);
+
 /// The last text in a message item.
 std::string message_text(const JsonView& item);
 

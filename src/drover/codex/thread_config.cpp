@@ -66,9 +66,7 @@ void add_profile(json::object& config, const Choices& choices, const Confinement
   json::object profile;
   profile["extends"] = choices.sandbox == Sandbox::read_only ? ":read-only" : ":workspace";
   profile["filesystem"] = std::move(filesystem);
-  const auto& given = choices.given;
-  if (given.network.value_or(given.git && choices.sandbox == Sandbox::workspace_write))
-    merge_at(profile, "network.enabled", true);
+  if (grants_network(choices.given)) merge_at(profile, "network.enabled", true);
   config["default_permissions"] = own_id;
   config["permissions"].emplace_object()[own_id] = std::move(profile);
 }

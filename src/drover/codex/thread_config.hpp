@@ -29,10 +29,6 @@ struct Choices {
   Secrets secrets;  ///< The engine's, and the session's own.
 };
 
-constexpr bool is_confined(Sandbox sandbox) {
-  return sandbox == Sandbox::read_only || sandbox == Sandbox::workspace_write;
-}
-
 bool uses_relay(const SessionSettings& settings);
 
 /// The tools as Codex and MCP list them.
@@ -67,6 +63,8 @@ std::string shape_of(const Choices& choices, const Surroundings& surroundings);
 
 /// A digest of all that `choices` tells Codex. A change needs the thread to be opened again.
 std::string fingerprint_of(const Choices& choices);
+
+inline constexpr const char* session_variable = "DROVER_SESSION";
 
 /// Entries of the environment that mark the processes of a session, and of a thread.
 std::string session_mark(const SessionId& session);

@@ -69,6 +69,7 @@ ActorEngine::ActorEngine(caf::actor_system& system, Settings settings, const Ext
   io::raise_descriptor_limit();
   state_ = std::move(
       attempt([&] { return std::make_unique<State>(system, std::move(settings), loop); }).value());
+  state_->services.observer = extensions.observer;
   state_->actors = spawn_engine(system, state_->services, extensions);
 }
 
@@ -76,6 +77,8 @@ ActorEngine::~ActorEngine() {
   ask_to_stop(state_->actors.supervisor);
   caf::scoped_actor(state_->system)->wait_for(state_->actors.supervisor);
 }
+
+void ActorEngine::suspend() { state_->services.suspending = true; }
 
 const caf::actor& ActorEngine::actor() const { return state_->actors.commands; }
 

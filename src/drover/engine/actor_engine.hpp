@@ -18,6 +18,10 @@ class ActorEngine {
   /// Closes every session, and blocks until Codex has exited.
   ~ActorEngine();
 
+  /// Call it just before the destructor, which then stops unfinished turns without ending them:
+  /// they wait for their owner, as after a crash.
+  void suspend();
+
   /// Takes the commands of `messages/commands.hpp`.
   const caf::actor& actor() const;
 

@@ -4,8 +4,6 @@
 #include <caf/all.hpp>
 #include <caf/detail/thread_safe_actor_clock.hpp>
 
-#include <future>
-
 namespace drover {
 namespace {
 
@@ -37,9 +35,7 @@ class LoopScheduler final : public caf::scheduler::abstract_coordinator {
     clock_.cancel_dispatch_loop();
     clock_thread_.join();
     // The last actor's job may still be returning.
-    std::promise<void> drained;
-    loop_.post([&] { drained.set_value(); });
-    drained.get_future().wait();
+    loop_.call([] {});
   }
 
  private:

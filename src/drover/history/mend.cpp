@@ -208,8 +208,7 @@ Resumption resume_turn(const codex::Items& held, Account account, bool ended,
         TextDelta{fmt::format("recovered#{}", account.recoveries + 1), *next.answer});
   }
   // Codex aborts its turns when it sees Drover die, and tells the model that someone meant it.
-  if (!was_parked && !held.empty() &&
-      codex::message_text(JsonView(held.back().text)).starts_with("<turn_aborted>")) {
+  if (!was_parked && !held.empty() && codex::marks_abort(JsonView(held.back().text))) {
     resumption.missing.push_back(codex::developer_item(
         "Nobody has interrupted you: a process was restarted. Go on with the task."));
   }

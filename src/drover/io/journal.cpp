@@ -10,6 +10,17 @@ void Journal::when_ready(Job job) {
   job();
 }
 
+std::shared_ptr<Store> Journal::take_reader() {
+  const std::lock_guard lock(reader_mutex_);
+  if (readers_.empty()) readers_.push_back(std::make_unique<Store>(state_dir_));
+  auto* reader = readers_.back().release();
+  readers_.pop_back();
+  return {reader, [this](Store* done) {
+            const std::lock_guard returning(reader_mutex_);
+            readers_.emplace_back(done);
+          }};
+}
+
 void Journal::enqueue(Entry entry) {
   {
     const std::lock_guard lock(mutex_);

@@ -57,10 +57,9 @@ class Journal {
   /// and a connection of its own, so that a long read holds up no commit.
   template <class Work>
   auto read(const Work& work) {
-    const std::lock_guard lock(reader_mutex_);
-    if (!reader_) reader_.emplace(state_dir_);
-    decltype(work(*reader_)) result;
-    reader_->transact([&] { result = work(*reader_); }, Store::Access::read);
+    auto reader = take_reader();
+    decltype(work(*reader)) result;
+    reader->transact([&] { result = work(*reader); }, Store::Access::read);
     return result;
   }
 
@@ -74,6 +73,8 @@ class Journal {
     Load load;
   };
 
+  /// It is kept for the next read once the handle is gone.
+  std::shared_ptr<Store> take_reader();
   void enqueue(Entry entry);
   void drain();
   void commit(std::vector<Entry> group);
@@ -81,7 +82,7 @@ class Journal {
   fs::path state_dir_;
   Store store_;
   std::mutex reader_mutex_;
-  std::optional<Store> reader_;
+  std::vector<std::unique_ptr<Store>> readers_;
   Executor writer_;
   Pace pace_;
   std::mutex mutex_;

@@ -167,13 +167,15 @@ void Store::set_settings(SessionKey session, const RawJson& settings) {
   database_->run("UPDATE sessions SET settings = ? WHERE key = ?", settings.text, session);
 }
 
-std::vector<SessionInfo> Store::list(const SessionId& after, std::size_t limit,
-                                     const std::optional<std::string>& owner) {
+std::vector<SessionInfo> Store::list(const ListSessions& request, const std::string& owner) {
+  // A space sorts before every character of an id, and a tilde behind.
   const auto ids = database_->collect(
       [](const auto& row) { return SessionId{row.text(0)}; },
-      "SELECT id FROM sessions WHERE id > ? AND (NOT ? OR owner = ? AND EXISTS "
+      "SELECT id FROM sessions WHERE id >= ? AND id < ? AND NOT (? AND instr(id, '@')) AND (NOT ? "
+      "OR owner = ? AND EXISTS "
       "(SELECT 1 FROM turns WHERE session = key AND status IS NULL)) ORDER BY id LIMIT ?",
-      after.value, owner.has_value(), owner.value_or(""), limit);
+      std::max(request.after.value + ' ', request.prefix), request.prefix + '~',
+      request.without_tenants, request.own_unfinished, owner, request.limit);
   std::vector<SessionInfo> sessions;
   for (const auto& id : ids) sessions.emplace_back(describe(id)).turns = {};
   return sessions;
@@ -184,12 +186,15 @@ SessionInfo Store::describe(const SessionId& session) {
   auto row =
       database_->query("SELECT created, updated, settings, owner FROM sessions WHERE key = ?", key);
   row.next();
+  const auto record = row.text(2);
   SessionInfo info{session,
                    from_seconds(row.integer(0)),
                    from_seconds(row.integer(1)),
-                   JsonView(row.text(2))["settings"].copy(),
+                   JsonView(record)["settings"].copy(),
                    row.text(3),
                    owners_->is_held(key)};
+  info.last_seq = last_seq(key);
+  info.memo = JsonView(record)["memo"].copy();
   info.turns = turns(key);
   info.turn_count = info.turns.size();
   for (const auto& turn : info.turns) info.unfinished_turns += turn.status ? 0 : 1;

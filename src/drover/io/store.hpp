@@ -1,7 +1,7 @@
 #pragma once
 
 #include <drover/io/owner_locks.hpp>
-#include <drover/messages/session_info.hpp>
+#include <drover/messages/commands.hpp>
 
 #include <functional>
 #include <map>
@@ -120,9 +120,8 @@ class Store {
   RawJson settings(SessionKey session);
   void set_settings(SessionKey session, const RawJson& settings);
 
-  /// With `owner`, only those of its sessions that have unfinished turns.
-  std::vector<SessionInfo> list(const SessionId& after, std::size_t limit,
-                                const std::optional<std::string>& owner = {});
+  /// `owner` counts for `own_unfinished`.
+  std::vector<SessionInfo> list(const ListSessions& request, const std::string& owner = {});
   SessionInfo describe(const SessionId& session);
 
   /// Sessions with no unfinished turn that were last used before `time`.
@@ -138,6 +137,8 @@ class Store {
 
   void add_turn(SessionKey session, const TurnInfo& turn, const RawJson& prompt);
   std::vector<TurnInfo> turns(SessionKey session);
+  /// Throws `not_found`.
+  TurnInfo turn(SessionKey session, const TurnId& turn);
   RawJson prompt(SessionKey session, const TurnId& turn);
 
   /// Also keeps the status of its turn or input.
@@ -145,10 +146,13 @@ class Store {
   std::uint64_t last_seq(SessionKey session);
 
   /// The first event behind `after`, and further ones up to about `max_bytes`.
-  std::vector<Event> events(const SessionId& session, std::uint64_t after, std::size_t max_bytes);
+  std::vector<Event> events(const SessionId& session, std::uint64_t after, std::size_t max_bytes,
+                            bool as_text = false);
 
-  /// Gives `visit` the events behind `after` for as long as it returns true.
-  void scan(SessionKey session, std::uint64_t after, const std::function<bool(Event)>& visit);
+  /// Gives `visit` the events behind `after` for as long as it returns true. With `holding`, only
+  /// those whose JSON has that text.
+  void scan(SessionKey session, std::uint64_t after, const std::function<bool(Event)>& visit,
+            const std::string& holding = {});
 
   void add_input(SessionKey session, const StoredInput& input);
   std::vector<StoredInput> inputs(SessionKey session, const TurnId& turn);

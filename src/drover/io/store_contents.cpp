@@ -8,6 +8,13 @@ namespace {
 
 RawJson as_json(const Database::Rows& row) { return {row.text(0)}; }
 
+TurnInfo as_turn(const Database::Rows& row) {
+  return {{row.text(0)},
+          static_cast<std::uint64_t>(row.integer(1)),
+          static_cast<std::uint64_t>(row.integer(2)),
+          from_name<TurnStatus>(row.text(3))};
+}
+
 StoredInput as_input(const Database::Rows& row) {
   return {row.text(0), {row.text(1)}, {row.text(2)}, from_name<InputStatus>(row.text(3))};
 }
@@ -22,13 +29,16 @@ void Store::add_turn(SessionKey session, const TurnInfo& turn, const RawJson& pr
 
 std::vector<TurnInfo> Store::turns(SessionKey session) {
   return database_->collect(
-      [](const auto& row) {
-        return TurnInfo{{row.text(0)},
-                        static_cast<std::uint64_t>(row.integer(1)),
-                        static_cast<std::uint64_t>(row.integer(2)),
-                        from_name<TurnStatus>(row.text(3))};
-      },
-      "SELECT id, seq, started, status FROM turns WHERE session = ? ORDER BY seq", session);
+      as_turn, "SELECT id, seq, started, status FROM turns WHERE session = ? ORDER BY seq",
+      session);
+}
+
+TurnInfo Store::turn(SessionKey session, const TurnId& turn) {
+  auto row =
+      database_->query("SELECT id, seq, started, status FROM turns WHERE session = ? AND id = ?",
+                       session, turn.value);
+  if (!row.next()) throw Failure(ErrorCode::not_found, "there is no turn `" + turn.value + "`");
+  return as_turn(row);
 }
 
 RawJson Store::prompt(SessionKey session, const TurnId& turn) {
@@ -59,19 +69,24 @@ std::uint64_t Store::last_seq(SessionKey session) {
 }
 
 std::vector<Event> Store::events(const SessionId& session, std::uint64_t after,
-                                 std::size_t max_bytes) {
+                                 std::size_t max_bytes, bool as_text) {
+  auto rows =
+      database_->query("SELECT event FROM events WHERE session = ? AND seq > ? ORDER BY seq",
+                       key_of(session), after);
   std::vector<Event> events;
-  std::size_t bytes = 0;
-  scan(key_of(session), after, [&](Event event) {
-    bytes += events.emplace_back(std::move(event)).json.size();
-    return bytes < max_bytes;
-  });
+  for (std::size_t bytes = 0; bytes < max_bytes && rows.next();
+       bytes += events.back().json.size()) {
+    events.push_back(as_text ? Event{.seq = ++after, .json = rows.text(0)}
+                             : parse_event(rows.text(0)));
+  }
   return events;
 }
 
-void Store::scan(SessionKey session, std::uint64_t after, const std::function<bool(Event)>& visit) {
+void Store::scan(SessionKey session, std::uint64_t after, const std::function<bool(Event)>& visit,
+                 const std::string& holding) {
   auto rows = database_->query(
-      "SELECT event FROM events WHERE session = ? AND seq > ? ORDER BY seq", session, after);
+      "SELECT event FROM events WHERE session = ? AND seq > ? AND instr(event, ?) ORDER BY seq",
+      session, after, holding);
   while (rows.next() && visit(parse_event(rows.text(0)))) {
   }
 }

@@ -209,9 +209,7 @@ void check_rules(std::vector<Rule>& rules, const fs::path& cwd) {
 Sandbox choose_sandbox(SessionSettings& session) {
   // A level stays a level in the journal, so that a later one can change it.
   if (!session.sandbox && !session.git) session.sandbox = Sandbox::workspace_write;
-  if (session.filesystem == Filesystem::read_only) return Sandbox::read_only;
-  return session.sandbox.value_or(session.git == Git::push ? Sandbox::full_access
-                                                           : Sandbox::workspace_write);
+  return sandbox_of(session);
 }
 
 void add_credentials_in(const auto& pairs, Secrets& secrets) {
@@ -242,7 +240,7 @@ codex::Choices choose(const Settings& settings, const Environment& environment,
   codex::Choices choices;
   choices.cwd = existing_folder(settings, session.cwd.value_or("."), "cwd");
   choices.sandbox = choose_sandbox(session);
-  if (session.web_search == WebSearch::cached && !codex::is_confined(choices.sandbox)) {
+  if (session.web_search == WebSearch::cached && !is_confined(choices.sandbox)) {
     throw Failure(ErrorCode::unsupported,
                   "`web_search`: without its own sandbox, Codex makes a cached search live; choose "
                   "`live` or `disabled`");

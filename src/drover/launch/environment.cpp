@@ -31,7 +31,8 @@ constexpr std::array ordinary{
 // clang-format on
 
 std::set<std::string> key_names(const Settings& settings) {
-  std::set<std::string> names{"OPENAI_API_KEY", "CODEX_API_KEY", "DROVER_TOKEN"};
+  std::set<std::string> names{"OPENAI_API_KEY", "CODEX_API_KEY", "DROVER_TOKEN", "DROVER_SECRET"};
+  for (const auto& entry : settings.server.tenants) names.insert(entry.second.token_env);
   for (const auto& entry : settings.endpoints) names.insert(entry.second.api_key_env);
   for (const auto& entry : settings.session.mcp_servers.value_or(McpServers{}))
     names.insert(entry.second.bearer_token_env);

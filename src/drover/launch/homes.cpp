@@ -14,6 +14,8 @@ std::string home_name(const SessionId& session, const codex::Choices& choices) {
   const auto& group = choices.given.group;
   const auto& login = choices.provider.endpoint.login;
   auto name = group ? "group-" + digest(*group) : own_home(session);
+  if (const auto tenant = tenant_of(session); group && !tenant.empty())
+    name = "tenant-" + digest(tenant) + "-" + name;
   if (!login.empty()) name += "-" + digest(login.string() + choices.provider.base_url);
   return name;
 }

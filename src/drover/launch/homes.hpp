@@ -6,7 +6,7 @@
 
 namespace drover::launch {
 
-/// That of a session without a group is its own. Each login has other ones.
+/// That of a session without a group is its own. Each login and each tenant has other ones.
 std::string home_name(const SessionId& session, const codex::Choices& choices);
 
 bool is_own_home(const SessionId& session, std::string_view name);

@@ -29,7 +29,7 @@ constexpr std::string_view login_url = "https://chatgpt.com";
 constexpr std::size_t max_catalog_bytes = 64U << 20U;
 
 bool needs_grants(const codex::Choices& choices) {
-  return codex::is_confined(choices.sandbox) && gates_commands(choices.given);
+  return is_confined(choices.sandbox) && gates_commands(choices.given);
 }
 
 fs::path ca_bundle(const Environment& environment) {
@@ -52,6 +52,7 @@ class LocalProvisioner final : public Provisioner {
 
   ThreadPlan plan(const SessionId& session, const codex::Choices& choices) override {
     const auto helpers = kit().helpers();
+    refuse_moved_folders(choices);
     codex::Surroundings around{.session = session};
     around.confinement = confine(settings_, environment_, choices);
     around.trusted = project_trust(settings_, choices.cwd);
@@ -116,7 +117,7 @@ class LocalProvisioner final : public Provisioner {
   io::Command tool_command(const SessionId& session, const codex::Choices& choices,
                            const Tool& tool) override {
     auto environment = overlaid(visible_, settings_.session.env);
-    environment["DROVER_SESSION"] = session.value;
+    environment[codex::session_variable] = session.value;
     return {tool.command, std::move(environment), choices.cwd, kit().keeper()};
   }
 

@@ -143,6 +143,16 @@ std::map<fs::path, bool> project_trust(const Settings& settings, const fs::path&
   return trust;
 }
 
+void refuse_moved_folders(const codex::Choices& choices) {
+  auto folders = choices.given.writable_roots.value_or(std::vector<fs::path>{});
+  folders.push_back(choices.cwd);
+  for (const auto& folder : folders) {
+    if (fs::weakly_canonical(folder) != folder)
+      throw Failure(ErrorCode::invalid_input,
+                    fmt::format("{} has become a link to another folder", folder.string()));
+  }
+}
+
 void refuse_project_servers(const std::map<fs::path, bool>& trusted) {
   for (const auto& folder : trusted_settings(trusted)) {
     const auto file = folder / "config.toml";
@@ -185,7 +195,7 @@ void place_patch(Subject& patch, const codex::Choices& choices) {
     patch.plain &= !unknown && !dangles;
     const bool inside =
         patch.plain && is_within_any(path, roots) && !is_within_any(path, fixed_in(roots));
-    patch.request.escalation |= codex::is_confined(choices.sandbox) && !inside;
+    patch.request.escalation |= is_confined(choices.sandbox) && !inside;
     if (!unknown)
       part = io::is_within(path, choices.cwd) ? path.lexically_relative(choices.cwd) : path;
   }

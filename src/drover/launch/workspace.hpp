@@ -34,4 +34,7 @@ void place_patch(Subject& patch, const codex::Choices& choices);
 std::string project_instructions(const codex::Choices& choices,
                                  const std::set<std::filesystem::path>& hidden);
 
+/// Another session's command may have put a link in the place of a folder that this one may write.
+void refuse_moved_folders(const codex::Choices& choices);
+
 }  // namespace drover::launch

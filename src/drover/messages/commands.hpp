@@ -4,6 +4,7 @@
 // `Reply`. One that needs an open session fails with `not_found` for any other.
 
 #include <drover/messages/event.hpp>
+#include <drover/messages/model.hpp>
 #include <drover/messages/prompt.hpp>
 #include <drover/messages/session_info.hpp>
 #include <drover/messages/settings.hpp>
@@ -33,14 +34,18 @@ struct OpenSession {
 struct TurnAccepted {
   TurnId turn;
   std::uint64_t seq = 0;  ///< Of its `turn.queued`.
+  bool repeated = false;  ///< The session had it already.
 };
 
 /// Queues a turn, and answers once the journal holds it.
-/// Fails with `invalid_input`, `unsupported`, `limit_exceeded`, `storage_error` or `closed`.
+/// An empty `turn` gets an id; a repeat of one queues nothing. Fails with `conflict` if the id is
+/// that of another turn, `invalid_input`, `unsupported`, `limit_exceeded`, `overloaded`,
+/// `storage_error` or `closed`.
 struct SubmitTurn {
   using Reply = TurnAccepted;
   SessionId session;
   Prompt prompt;
+  TurnId turn{};
 };
 
 /// Queues a turn that compacts the conversation. Its `text` is the summary; it is empty where the
@@ -48,6 +53,7 @@ struct SubmitTurn {
 struct CompactSession {
   using Reply = TurnAccepted;
   SessionId session;
+  TurnId turn{};
 };
 
 /// Adds an input to the running turn, which must be `turn` unless that is empty. It is answered
@@ -103,6 +109,7 @@ struct ReadEvents {
   SessionId session;
   std::uint64_t after = 0;
   bool wait = true;
+  bool as_text = false;  ///< Stored events need only their `seq` and `json`, which is faster.
 };
 
 /// Answers a `tool.call` whose `host` is true, and is itself answered with the receipt.
@@ -138,11 +145,25 @@ struct ListSessions {
   SessionId after{};
   std::size_t limit = 1000;
   bool own_unfinished = false;  ///< Only those with unfinished turns that this engine may take up.
+  std::string prefix{};         ///< Of their ids.
+  bool without_tenants = false;
 };
 
 struct DescribeSession {
   using Reply = SessionInfo;
   SessionId session;
+};
+
+struct TurnReport {
+  TurnInfo info;
+  std::string prompt;  ///< Its text.
+  std::optional<Event> finished{};
+};
+
+struct DescribeTurn {
+  using Reply = TurnReport;
+  SessionId session;
+  TurnId turn;
 };
 
 /// The whole conversation, whatever Codex has compacted.
@@ -181,6 +202,36 @@ struct DestroySession {
 struct PruneSessions {
   using Reply = std::size_t;
   Duration age;
+};
+
+// -- The engine itself ---------------------------------------------------------------------------
+
+struct ChildInfo {
+  std::string name;
+  bool running = false;
+  std::size_t restarts = 0;
+};
+
+/// The children of an open session's supervisor, or with an empty id those of the engine's.
+struct ListChildren {
+  using Reply = std::vector<ChildInfo>;
+  SessionId session{};
+};
+
+struct HostInfo {
+  int process = 0;  ///< 0 until it has started.
+  bool shared = false;
+  std::string tenant;
+  std::size_t sessions = 0;
+};
+
+struct ListHosts {
+  using Reply = std::vector<HostInfo>;
+};
+
+/// The catalog of the engine's Codex, with the default model first.
+struct ListModels {
+  using Reply = std::vector<Model>;
 };
 
 }  // namespace drover

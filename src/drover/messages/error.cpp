@@ -14,6 +14,7 @@ bool Error::retryable() const {
     case ErrorCode::request_timeout:
     case ErrorCode::stalled:
     case ErrorCode::session_busy:
+    case ErrorCode::overloaded:
       return true;
     case ErrorCode::connection_failed:
       return !http_status || *http_status < 400 || *http_status >= 500 || *http_status == 408 ||

@@ -71,8 +71,7 @@ RawJson to_json(const std::optional<RawJson>& value) { return value.value_or(Raw
 
 /// Codex's messages are read only as far as needed, so a part that is passed on may be malformed.
 RawJson well_formed(const RawJson& json) {
-  return attempt([&] { return compact_json(json.text, "it"); }).ok() ? json
-                                                                     : json_string(json.text);
+  return is_json(json.text) ? json : json_string(json.text);
 }
 
 template <class T>

@@ -20,8 +20,19 @@ void check_id(std::string_view id, std::string_view whose) {
   }
 }
 
+std::string_view tenant_of(const SessionId& session) {
+  const auto mark = session.value.find(tenant_mark);
+  return std::string_view(session.value).substr(0, mark == std::string::npos ? 0 : mark);
+}
+
+std::string_view name_of_session(const SessionId& session) {
+  const auto tenant = tenant_of(session);
+  return std::string_view(session.value).substr(tenant.empty() ? 0 : tenant.size() + 1);
+}
+
 SessionId given_or_new(SessionId id) {
-  check_id(id.value, "a session");
+  check_id(tenant_of(id), "a tenant");
+  check_id(name_of_session(id), "a session");
   return id.empty() ? SessionId{"s-" + random_name()} : std::move(id);
 }
 

@@ -33,7 +33,8 @@ void append_string(std::string& out, std::string_view text) {
   if (std::ranges::all_of(text, plain)) {
     out.append(1, '"').append(text).append(1, '"');
   } else {
-    out += json::serialize(json::string_view(to_utf8(text)));
+    out += is_utf8(text) ? json::serialize(json::string_view(text))
+                         : json::serialize(json::string_view(to_utf8(text)));
   }
 }
 
@@ -91,6 +92,10 @@ json::value parse_json(std::string_view text, std::string_view what) {
     reason = fmt::format("it nests deeper than {} levels", max_json_depth);
   }
   throw Failure(ErrorCode::invalid_input, fmt::format("{} is not valid JSON: {}", what, reason));
+}
+
+bool is_json(std::string_view text) {
+  return attempt([&] { return parse_json(text, "it"); }).ok();
 }
 
 bool same_json(const RawJson& first, const RawJson& second) {

@@ -28,6 +28,7 @@ RawJson compact_json(std::string_view text, std::string_view what);
 /// Whether two values are equal, whatever the order of their keys.
 bool same_json(const RawJson& first, const RawJson& second);
 
+bool is_json(std::string_view text);
 bool is_utf8(std::string_view text);
 
 /// `text` with each invalid byte sequence replaced by U+FFFD.

@@ -38,6 +38,7 @@ std::optional<Permission> by_default(const Subject& subject,
 }  // namespace
 
 std::optional<Permission> judge(const Subject& subject, const SessionSettings& settings) {
+  if (subject.request.escalation && !settings.may_escalate) return Permission::deny;
   const auto approvals = settings.approvals.value_or(Approvals{});
   std::optional<Permission> verdict;
   for (const auto& rule : approvals.rules.value_or(std::vector<Rule>{})) {

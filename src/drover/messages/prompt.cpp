@@ -43,6 +43,11 @@ Image read_image(const std::filesystem::path& file) {
   return image;
 }
 
+Image decode_image(std::string_view text) {
+  if (text.starts_with("data:")) text.remove_prefix(text.find(',') + 1);
+  return {from_base64(text, "an image")};
+}
+
 std::string data_url(const Image& image) {
   return fmt::format("data:{};base64,{}", media_type(image.bytes, "an attachment"),
                      base64(image.bytes));

@@ -27,6 +27,9 @@ struct Prompt {
 /// Throws `Failure` for a file that cannot be read, is too large or is not an image.
 Image read_image(const std::filesystem::path& file);
 
+/// Reads a `data:` URL, or bare base64. Throws `invalid_input`.
+Image decode_image(std::string_view text);
+
 /// Throws `unsupported` for bytes that are not an image.
 std::string data_url(const Image& image);
 

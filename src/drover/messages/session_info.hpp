@@ -21,6 +21,8 @@ struct SessionInfo {
   bool open = false;    ///< Whether some engine has it now.
   std::size_t turn_count = 0;
   std::size_t unfinished_turns = 0;
+  std::uint64_t last_seq = 0;
+  RawJson memo{};                 ///< See `SessionSettings::memo`.
   std::vector<TurnInfo> turns{};  ///< Left out of a list.
 };
 

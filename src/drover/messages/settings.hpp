@@ -12,6 +12,10 @@ constexpr auto names_of(Sandbox /*tag*/) {
       {"read-only", "workspace-write", "full-access", "external"});
 }
 
+constexpr bool is_confined(Sandbox sandbox) {
+  return sandbox == Sandbox::read_only || sandbox == Sandbox::workspace_write;
+}
+
 /// Who keeps the conversation: Codex's thread on disk, or the journal for an ephemeral thread.
 enum class History : std::uint8_t { native, journal };
 constexpr auto names_of(History /*tag*/) {
@@ -94,6 +98,10 @@ struct SessionSettings {
   /// anywhere.
   std::optional<bool> answers_approvals{};
   bool answers_questions = false;  ///< The model's forms, and MCP servers' elicitations.
+  bool may_escalate = true;        ///< If not, no yes lets a call leave the sandbox.
+
+  /// Whatever the caller wants kept with the session. It comes back in `SessionInfo`.
+  std::optional<RawJson> memo{};
 };
 
 /// A Responses API server, or a `codex login`.
@@ -136,6 +144,42 @@ struct Timeouts {
   Duration host_age = std::chrono::hours(6);  ///< Past it, a process is replaced between turns.
 };
 
+/// What a request to the server may do only if the operator allows it.
+enum class Liberty : std::uint8_t { config, env, stdio_mcp, network, escalation };
+constexpr auto names_of(Liberty /*tag*/) {
+  return std::to_array<std::string_view>({"config", "env", "stdio-mcp", "network", "escalation"});
+}
+
+struct Tenant {
+  std::string token_env{};
+  std::vector<std::filesystem::path> workspace_roots{};  ///< Instead of the server's.
+};
+
+struct ServerSettings {
+  std::string listen = "127.0.0.1:7411";
+  std::filesystem::path tls_certificate{};
+  std::filesystem::path tls_key{};
+  bool plain_http = false;  ///< Beyond loopback.
+  std::vector<std::string> hosts{};
+  std::vector<std::string> origins{};
+  std::string sandbox_id{};  ///< If set, the token derives from it and `DROVER_SECRET`.
+  std::map<std::string, Tenant, std::less<>> tenants{};
+
+  // What a request may choose.
+  std::vector<std::filesystem::path> workspace_roots{};
+  std::optional<Sandbox> max_sandbox{};
+  std::optional<std::vector<std::string>> endpoints{};
+  std::vector<Liberty> allow{};
+
+  std::size_t max_connections = 16384;
+  std::size_t max_body_bytes = 64U << 20U;
+  std::size_t max_sessions = 20000;              ///< Open at once.
+  std::size_t max_turns = 100000;                ///< Unfinished at once.
+  Duration patience = std::chrono::seconds(10);  ///< For a request's head, or more of its body.
+  Duration drain = std::chrono::seconds(20);
+  std::optional<Duration> idle_exit{};
+};
+
 /// What only the operator chooses. Empty paths take the user's XDG folders.
 struct Settings {
   std::filesystem::path state_dir{};
@@ -150,6 +194,7 @@ struct Settings {
   Limits limits{};
   Timeouts timeouts{};
   SessionSettings session{};
+  ServerSettings server{};
   /// Sessions that have not been used for so many days are destroyed.
   std::optional<std::size_t> retention_days{};
   /// Only an engine with the same owner takes up the turns that this one leaves unfinished. By
@@ -158,6 +203,12 @@ struct Settings {
   /// When set, every endpoint is this scripted model, which gets no key.
   std::string offline_url{};
 };
+
+/// What `sandbox`, `git` and `filesystem` come to.
+Sandbox sandbox_of(const SessionSettings& settings);
+
+/// Whether commands in a sandbox may use the network.
+bool grants_network(const SessionSettings& settings);
 
 /// `top`, with what it leaves unset taken from `base`. A tool replaces one of the same name.
 SessionSettings layered(SessionSettings base, const SessionSettings& top);

@@ -49,6 +49,18 @@ std::string base64(std::string_view bytes) {
   return text;
 }
 
+std::string from_base64(std::string_view text, std::string_view what) {
+  text = trim(text);
+  std::string bytes(text.size() / 4 * 3, '\0');
+  const auto padding = text.size() - (text.find_last_not_of('=') + 1);
+  if (text.size() % 4 != 0 || padding > 2 ||
+      EVP_DecodeBlock(reinterpret_cast<unsigned char*>(bytes.data()), unsigned_bytes(text),
+                      static_cast<int>(text.size())) < 0)
+    throw Failure(ErrorCode::invalid_input, fmt::format("{} is not base64", what));
+  bytes.resize(bytes.size() - padding);
+  return bytes;
+}
+
 std::string digest(std::string_view bytes) {
   std::array<unsigned char, SHA256_DIGEST_LENGTH> sum{};
   SHA256(unsigned_bytes(bytes), bytes.size(), sum.data());

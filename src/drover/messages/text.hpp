@@ -20,6 +20,9 @@ std::size_t count_characters(std::string_view text);
 
 std::string base64(std::string_view bytes);
 
+/// Throws `invalid_input`, naming `what`.
+std::string from_base64(std::string_view text, std::string_view what);
+
 /// 128 bits of SHA-256, in hexadecimal: a file name or a fingerprint for any bytes.
 std::string digest(std::string_view bytes);
 

@@ -58,8 +58,11 @@ SharedChoices choose(const Services& services, SessionSettings settings) {
 }  // namespace
 
 RawJson settings_record(const SessionSettings& settings, const Secrets& secrets) {
-  auto record = serialize_json(
-      {{"settings", storable_settings(settings)}, {"unstored", unstored_names(settings)}});
+  JsonWriter out;
+  out.add("settings", serialize_json(storable_settings(settings)))
+      .add("unstored", serialize_json(unstored_names(settings)));
+  if (settings.memo) out.add("memo", compact_json(settings.memo->text, "the memo"));
+  auto record = out.done();
   secrets.redact(record.text);
   return record;
 }
@@ -88,7 +91,8 @@ Admitted admit(io::Store& store, const Services& services, const OpenSession& re
   std::vector<Event> left_open;
   if (const auto key = store.find(request.session)) {
     auto record = parse_json(store.settings(*key).text, "the session's record").as_object();
-    const auto earlier = read_session_settings(record["settings"].as_object(), "/");
+    auto earlier = read_session_settings(record["settings"].as_object(), "/");
+    if (record.contains("memo")) earlier.memo = serialize_json(record["memo"]);
     earlier_names = record["unstored"].as_array();
     left_open = loose_ends(store, *key);
     settings = layered(std::move(settings), earlier);

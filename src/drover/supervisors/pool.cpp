@@ -26,8 +26,19 @@ class Pool {
         [this](const PlaceLease& place) -> Result<caf::actor> {
           if (stopping_) return Error{ErrorCode::closed, "the engine is shutting down"};
           auto host = place_on_host(place.spec);
+          hosts_.at(host).tenant = tenant_of(place.session);
           tell(host, Attach{place.lease, place.holder, place.session});
           return host;
+        },
+        [this](const HostStarted& started) {
+          if (hosts_.contains(started.host)) hosts_.at(started.host).process = started.process;
+        },
+        [this](ListHosts) {
+          std::vector<HostInfo> list;
+          list.reserve(hosts_.size());
+          for (const auto& [actor, host] : hosts_)
+            list.push_back({host.process, host.spec.shared, host.tenant, host.leases});
+          return Result(std::move(list));
         },
         [this](const LeaseEnded& ended) { on_lease_ended(ended); },
         [this](const RetireHost& request) {
@@ -49,6 +60,8 @@ class Pool {
     launch::HostSpec spec;
     std::size_t leases = 0;
     std::size_t served = 0;
+    int process = 0;
+    std::string tenant{};
     Timer idle{};
   };
 

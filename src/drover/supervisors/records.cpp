@@ -1,5 +1,6 @@
 #include <drover/actors/protocol.hpp>
 #include <drover/history/copies.hpp>
+#include <drover/history/lookup.hpp>
 #include <drover/io/doorbell.hpp>
 #include <drover/io/log.hpp>
 #include <drover/supervisors/admission.hpp>
@@ -71,15 +72,23 @@ class Records {
   caf::behavior make_behavior() {
     return {
         [this](const ListSessions& request) {
-          const auto owner =
-              request.own_unfinished ? std::optional(services_.claimant.owner) : std::nullopt;
-          read([request, owner](
-                   io::Store& store) { return store.list(request.after, request.limit, owner); },
+          read([request, owner = services_.claimant.owner](
+                   io::Store& store) { return store.list(request, owner); },
                answer<ListSessions>());
         },
         [this](const DescribeSession& request) {
           read([request](io::Store& store) { return store.describe(request.session); },
                answer<DescribeSession>());
+        },
+        [this](const DescribeTurn& request) {
+          read([request](io::Store& store) { return history::report_turn(store, request); },
+               answer<DescribeTurn>());
+        },
+        [this](ListModels) {
+          self_.offload(
+              services_.blocking,
+              [provisioner = &services_.provisioner] { return provisioner->models(); },
+              answer<ListModels>());
         },
         [this](const ExportSession& request) {
           read(
@@ -130,17 +139,12 @@ class Records {
 
   template <class Command>
   std::function<void(Result<typename Command::Reply>)> answer() {
-    using Reply = typename Command::Reply;
-    return [promise = std::make_shared<Promise<Reply>>(self_.promise<Command>())](
-               Result<Reply> result) { promise->deliver(std::move(result)); };
+    return answering(self_.promise<Command>());
   }
 
   template <class Work, class Then>
   void read(Work work, Then then) {
-    self_.offload(
-        services_.blocking,
-        [journal = &services_.journal, work = std::move(work)] { return journal->read(work); },
-        std::move(then));
+    read_journal(self_, services_, std::move(work), std::move(then));
   }
 
   /// Gives the handler that stores a new session's beginning.

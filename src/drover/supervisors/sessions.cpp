@@ -39,6 +39,18 @@ class Sessions {
         [this](UpdateSession& command) { on_update(std::move(command)); },
         [this](ListSessions& command) { to_records(std::move(command)); },
         [this](DescribeSession& command) { to_records(std::move(command)); },
+        [this](DescribeTurn& command) { to_records(std::move(command)); },
+        [this](ListModels command) { to_records(command); },
+        [this](ListHosts command) { self_.delegate(services_.pool.get(), command); },
+        [this](ListChildren& command) {
+          if (command.session.empty())
+            return static_cast<void>(
+                self_.delegate(services_.supervisor.get(), std::move(command)));
+          const auto* session = find(command.session);
+          if (session == nullptr)
+            return self_.promise<ListChildren>().deliver(not_open(command.session));
+          self_.delegate(session->supervisor, std::move(command));
+        },
         [this](ExportSession& command) { to_records(std::move(command)); },
         [this](ImportSession& command) { to_records(std::move(command)); },
         [this](ForkSession& command) { to_records(std::move(command)); },
@@ -48,7 +60,7 @@ class Sessions {
         [this](AnswerApproval& command) { forward(std::move(command), &SessionContext::receipts); },
         [this](ReadEvents& command) {
           if (command.wait) return forward(std::move(command), &SessionContext::stream);
-          read_stored_events(self_, services_.journal, command, self_.promise<ReadEvents>());
+          read_stored_events(self_, services_, command, self_.promise<ReadEvents>());
         },
         [this](const CloseSession& command) {
           auto promise = self_.promise<CloseSession>();
@@ -140,6 +152,7 @@ class Sessions {
 
   void forget(const SessionId& id) {
     auto entry = open_.extract(id);
+    if (services_.observer != nullptr && entry.mapped().supervisor) services_.observer->closed(id);
     for (auto& closer : entry.mapped().closers) closer.deliver(Done{});
     if (stopping_ && open_.empty()) self_.quit();
   }

@@ -38,7 +38,13 @@ class Supervisor {
 
   caf::behavior make_behavior() {
     for (auto& child : children_) follow(child);
-    return {[](Done) {}};
+    return {[this](const ListChildren&) {
+      std::vector<ChildInfo> list;
+      list.reserve(children_.size());
+      for (const auto& child : children_)
+        list.push_back({child.spec.name, child.spec.address.get() != nullptr, child.restarts});
+      return Result(std::move(list));
+    }};
   }
 
   void stop() {
@@ -53,6 +59,7 @@ class Supervisor {
     std::vector<std::chrono::steady_clock::time_point> failures{};
     Timer timer{};  ///< Its next start, or its deadline to stop.
     bool asked_to_stop = false;
+    std::size_t restarts = 0;
   };
 
   void follow(Child& child) {
@@ -81,6 +88,7 @@ class Supervisor {
     std::erase_if(child.failures, [&](auto time) { return now - time > restart_window; });
     if (child.failures.size() >= max_restarts) return false;
     child.timer = self_.after(first_restart_delay * (1U << child.failures.size()), [this, &child] {
+      ++child.restarts;
       start_child(self_.system(), child.spec);
       follow(child);
     });

@@ -68,6 +68,7 @@ EngineActors spawn_engine(caf::actor_system& system, const Services& services,
   };
   for (const auto& extension : extensions.engine) children.push_back(extension(commands));
   auto supervisor = spawn_supervisor(system, std::move(children));
+  services.supervisor.set(supervisor);
   return {std::move(supervisor), commands.get()};
 }
 

@@ -18,6 +18,8 @@ struct Extensions {
   std::vector<std::function<ChildSpec(const SessionHandle&)>> session{};
   /// Each is called once, with the address that takes the engine's commands.
   std::vector<std::function<ChildSpec(const Address&)>> engine{};
+  /// It must outlive the engine.
+  Observer* observer = nullptr;
 };
 
 struct EngineActors {

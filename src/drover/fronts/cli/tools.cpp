@@ -8,8 +8,6 @@
 
 #include <fmt/format.h>
 
-#include <charconv>
-
 namespace drover::cli {
 
 int install(const CommonOptions& common, const InstallOptions& options) {
@@ -46,17 +44,11 @@ int list_models(const CommonOptions& common, bool as_json) {
 }
 
 int mock_model(const MockModelOptions& options) {
-  auto address = attempt([&] { return io::parse_url("http://" + options.listen, {}); });
-  unsigned short port = 0;
-  const std::string_view digits = address.ok() ? address.value().port : std::string_view();
-  if (std::from_chars(digits.begin(), digits.end(), port).ec != std::errc{}) {
-    throw Failure(ErrorCode::invalid_input, "--listen takes HOST:PORT");
-  }
-  const auto& host = address.value().host;
+  const auto [host, port] = io::parse_address(options.listen, "--listen");
   std::promise<void> stopped;
   const Interrupts interrupts([&] { stopped.set_value(); });
-  const scripted::ModelServer server({host == "localhost" ? "127.0.0.1" : host, port,
-                                      options.deltas, options.tls_certificate, options.tls_key});
+  const scripted::ModelServer server(
+      {host, port, options.deltas, options.tls_certificate, options.tls_key});
   print(fmt::format("listening on {}\n", server.url()));
   stopped.get_future().wait();
   return exit_ok;
