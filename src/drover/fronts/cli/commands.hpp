@@ -42,6 +42,11 @@ using SessionsCommand = int(Engine& engine, const Setup& setup, const SessionsOp
 SessionsCommand list_sessions, show_session, print_events, cancel_session, fork_session,
     compact_session, export_session, import_session, destroy_session, prune_sessions;
 
+struct ServeOptions {
+  bool secrets_on_stdin = false;
+};
+int serve(const CommonOptions& common, const ServeOptions& options);
+
 struct InstallOptions {
   std::string version;
   std::string platform;

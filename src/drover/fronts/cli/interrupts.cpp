@@ -8,14 +8,12 @@
 namespace drover::cli {
 namespace {
 
-constexpr int status_base = 128;
-
 // A signal handler can reach nothing but globals.
 sem_t wake;
 std::atomic<int> received = 0;
 
 extern "C" void on_signal(int number) {
-  if (received.exchange(number) != 0) _exit(status_base + number);
+  if (received.exchange(number) != 0) _exit(exit_signalled + number);
   sem_post(&wake);
 }
 
@@ -34,7 +32,7 @@ Interrupts::Interrupts(std::function<void()> cancel) {
   thread_ = std::thread([this, cancel = std::move(cancel)] {
     TEMP_FAILURE_RETRY(sem_wait(&wake));
     if (received == 0) return;
-    status_ = status_base + received;
+    status_ = exit_signalled + received;
     cancel();
   });
 }

@@ -6,6 +6,9 @@
 
 namespace drover::cli {
 
+/// With a signal's number, the exit status that it calls for.
+inline constexpr int exit_signalled = 128;
+
 /// While it lives, the first Ctrl-C, SIGTERM or SIGHUP calls `cancel` on a thread of its own, and a
 /// second ends the program at once. There is one at a time.
 class Interrupts {

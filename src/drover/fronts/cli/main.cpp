@@ -39,6 +39,7 @@ class CommandLine {
     add_run();
     add_batch();
     add_sessions();
+    add_serve();
     add_install();
     command("models", "List the models that Codex knows, its default first", [this] {
       return list_models(common_, models_as_json_);
@@ -74,16 +75,18 @@ class CommandLine {
     };
     repeatable(common.add_option_function<std::vector<std::string>>("--set", on_set, "Any setting"))
         ->type_name("KEY=VALUE");
-    for (const auto& setting : setting_flags) {
-      const auto on_value = [this, key = setting.key](const std::string& value) {
-        common_.values[key] = value;
-      };
-      common.add_option_function<std::string>(setting.flag, on_value, setting.help)
-          ->type_name(setting.value);
-    }
+    for (const auto& setting : setting_flags) add_setting(common, setting);
     common.add_flag("--offline", common_.offline,
                     "Run real Codex against the built-in scripted model");
     return added;
+  }
+
+  void add_setting(CLI::App& to, const SettingFlag& setting) {
+    const auto on_value = [this, key = setting.key](const std::string& value) {
+      common_.values[key] = value;
+    };
+    to.add_option_function<std::string>(setting.flag, on_value, setting.help)
+        ->type_name(setting.value);
   }
 
   static CLI::Option* repeatable(CLI::Option* option) {
@@ -173,6 +176,24 @@ class CommandLine {
         ->type_name("N");
   }
 
+  void add_serve() {
+    auto& to = command("serve", "Serve sessions over HTTP and WebSocket, with a dashboard",
+                       [this] { return serve(common_, serve_); });
+    add_setting(to, {"--listen", "HOST:PORT", "server.listen",
+                     "By default 127.0.0.1:7411; port 0 picks one"});
+    add_setting(to, {"--tls-cert", "FILE", "server.tls_certificate", "Serve HTTPS"});
+    add_setting(to, {"--tls-key", "FILE", "server.tls_key", "The certificate's key"});
+    to.add_flag_callback(
+        "--plain-http", [this] { common_.values["server.plain_http"] = "true"; },
+        "Do without TLS beyond loopback");
+    add_setting(to, {"--sandbox-id", "ID", "server.sandbox_id",
+                     "Derive the token from this and DROVER_SECRET"});
+    add_setting(to, {"--idle-exit", "SECONDS", "server.idle_exit",
+                     "Exit after so long with no turn, reader or request"});
+    to.add_flag("--secrets-stdin", serve_.secrets_on_stdin,
+                "Read variables from one line of JSON on stdin");
+  }
+
   void add_install() {
     auto& to = command("install", "Install Codex and print its path",
                        [this] { return install(common_, install_); });
@@ -216,6 +237,7 @@ class CommandLine {
   RunOptions run_;
   BatchOptions batch_;
   SessionsOptions sessions_;
+  ServeOptions serve_;
   InstallOptions install_;
   bool models_as_json_ = false;
   BenchOptions bench_;

@@ -26,7 +26,7 @@ void assign(json::object& tree, std::string_view assignment) {
 
 }  // namespace
 
-Setup::Setup(const CommonOptions& options)
+Setup::Setup(const CommonOptions& options, Tools tools)
     : settings_(options.config ? load_settings(*options.config) : load_settings()) {
   json::object tree;
   for (const auto& assignment : options.assignments) assign(tree, assignment);
@@ -40,7 +40,7 @@ Setup::Setup(const CommonOptions& options)
   settings_.owner = "";
   settings_.session.answers_approvals = false;
   for (const auto& tool : settings_.session.tools) {
-    if (tool.is_callers())
+    if (tool.is_callers() && tools == Tools::need_commands)
       throw Failure(ErrorCode::invalid_input,
                     fmt::format("the tool `{}` needs a `command`: nothing else can answer it here",
                                 tool.name));

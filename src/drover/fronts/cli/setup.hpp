@@ -16,7 +16,10 @@ struct CommonOptions {
 /// The settings file, then `--set`, then the other flags.
 class Setup {
  public:
-  explicit Setup(const CommonOptions& options);
+  /// Whether someone is there to answer a tool that has no command.
+  enum class Tools : std::uint8_t { need_commands, may_be_callers };
+
+  explicit Setup(const CommonOptions& options, Tools tools = Tools::need_commands);
 
   const Settings& settings() const { return settings_; }
 

@@ -1,0 +1,56 @@
+#include <drover/fronts/cli/commands.hpp>
+#include <drover/fronts/cli/interrupts.hpp>
+#include <drover/fronts/cli/terminal.hpp>
+#include <drover/fronts/http/server.hpp>
+#include <drover/io/log.hpp>
+#include <drover/messages/text.hpp>
+
+#include <fmt/core.h>
+#include <sys/prctl.h>
+
+#include <csignal>
+#include <iostream>
+
+namespace drover::cli {
+namespace {
+
+/// They never appear in `/proc/PID/environ`, and other processes of this user cannot read our
+/// memory.
+void take_secrets() {
+  prctl(PR_SET_DUMPABLE, 0);
+  std::string line;
+  std::getline(std::cin, line);
+  const JsonView secrets(trim(without_bom(line)));
+  const Error mistake{ErrorCode::invalid_input,
+                      R"(--secrets-stdin takes one line of JSON, such as {"DROVER_TOKEN": "..."})"};
+  if (!is_json(secrets.raw()) || !secrets.is_object()) throw Failure(mistake);
+  for (const auto& [name, raw] : secrets.members()) {
+    const JsonView value(raw);
+    // NOLINTNEXTLINE(concurrency-mt-unsafe): no thread has started yet
+    if (!value.is_string() || setenv(std::string(name).c_str(), value.text().c_str(), 1) != 0)
+      throw Failure(mistake);
+  }
+}
+
+}  // namespace
+
+int serve(const CommonOptions& common, const ServeOptions& options) {
+  if (options.secrets_on_stdin) take_secrets();
+  io::log_for_machines();
+  const Setup setup(common, Setup::Tools::may_be_callers);
+  int status = exit_ok;
+  {
+    http::Server server(setup.settings());
+    const Interrupts interrupts([&] { server.drain(); });
+    print(fmt::format("listening on {}\n", server.url()));
+    server.wait();
+    // A service manager's stop is no failure.
+    status = interrupts.status_or(exit_ok) == exit_signalled + SIGTERM
+                 ? exit_ok
+                 : interrupts.status_or(exit_ok);
+  }
+  io::flush_log();
+  return status;
+}
+
+}  // namespace drover::cli

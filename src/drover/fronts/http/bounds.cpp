@@ -1,0 +1,108 @@
+#include <drover/fronts/http/bounds.hpp>
+#include <drover/io/files.hpp>
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+namespace drover::http {
+namespace {
+
+namespace fs = std::filesystem;
+
+Sandbox widest(const Settings& settings) {
+  return settings.server.max_sandbox.value_or(sandbox_of(settings.session));
+}
+
+bool is_too_wide(Sandbox sandbox, const Settings& settings) {
+  return is_confined(widest(settings)) && sandbox > widest(settings);
+}
+
+bool allows(const Settings& settings, Liberty liberty) {
+  const bool only_widens = liberty == Liberty::network || liberty == Liberty::escalation;
+  return std::ranges::count(settings.server.allow, liberty) > 0 ||
+         (only_widens && !is_confined(widest(settings)));
+}
+
+/// Below a root, what lies in these is run or obeyed outside the sandbox.
+bool is_guarded(const fs::path& step) {
+  return step == ".git" || step == ".codex" || step == ".agents";
+}
+
+bool lies_in(const fs::path& folder, const std::vector<fs::path>& roots) {
+  std::error_code unknown;
+  const auto real = fs::weakly_canonical(fs::absolute(folder), unknown);
+  return !unknown && std::ranges::any_of(roots, [&](const fs::path& root) {
+    return io::is_within(real, root) &&
+           std::ranges::none_of(real.lexically_relative(root), is_guarded);
+  });
+}
+
+void check_folders(const Settings& settings, const Caller& caller, const SessionSettings& session) {
+  const auto check = [&](std::string_view key, const fs::path& folder,
+                         const std::vector<fs::path>& roots) {
+    if (lies_in(folder, roots)) return;
+    throw Failure(ErrorCode::forbidden,
+                  fmt::format("`{}`: {} is not within the server's workspace roots, or lies in a "
+                              ".git, .codex or .agents there",
+                              key, folder.string()));
+  };
+  check("cwd", session.cwd.value_or("."), caller.roots);
+  auto writable = caller.roots;
+  for (const auto& root : settings.session.writable_roots.value_or(std::vector<fs::path>{}))
+    writable.push_back(fs::weakly_canonical(root));
+  for (const auto& root : session.writable_roots.value_or(std::vector<fs::path>{}))
+    check("writable_roots", root, writable);
+}
+
+}  // namespace
+
+Settings with_server_defaults(Settings settings) {
+  if (is_too_wide(sandbox_of(settings.session), settings))
+    throw Failure(ErrorCode::invalid_input,
+                  "`server.max_sandbox` is narrower than the default, `session.sandbox`");
+  settings.owner = "drover serve";
+  settings.session.answers_approvals = true;
+  settings.session.may_escalate = allows(settings, Liberty::escalation);
+  return settings;
+}
+
+void check_bounds(const Settings& settings, const Caller& caller, const SessionSettings& stored,
+                  const SessionSettings& asked) {
+  const auto session = layered(layered(settings.session, stored), asked);
+  if (is_too_wide(sandbox_of(session), settings)) {
+    throw Failure(ErrorCode::forbidden,
+                  fmt::format("the sandbox `{}` is wider than this server's widest, `{}`",
+                              name_of(sandbox_of(session)), name_of(widest(settings))));
+  }
+  if (settings.session.environment == Execution::none && session.environment != Execution::none)
+    throw Failure(ErrorCode::forbidden, "`environment`: this server runs no commands");
+  const auto endpoint = session.endpoint.value_or(std::string(default_endpoint));
+  if (const auto& open = settings.server.endpoints;
+      open && std::ranges::count(*open, endpoint) == 0)
+    throw Failure(ErrorCode::forbidden,
+                  fmt::format("`endpoint` must be one of: {}", fmt::join(*open, ", ")));
+  check_folders(settings, caller, session);
+
+  const auto need = [&](bool is_used, Liberty liberty) {
+    if (!is_used || allows(settings, liberty)) return;
+    throw Failure(
+        ErrorCode::forbidden,
+        fmt::format("this server does not allow `{}`; the operator can add it to `server.allow`",
+                    name_of(liberty)));
+  };
+  need(asked.config.text != "{}", Liberty::config);
+  need(!asked.env.empty(), Liberty::env);
+  need(asked.mcp_servers &&
+           std::ranges::any_of(*asked.mcp_servers,
+                               [](const auto& entry) { return !entry.second.command.empty(); }),
+       Liberty::stdio_mcp);
+  need(grants_network(session) && !grants_network(settings.session), Liberty::network);
+}
+
+fs::path default_workspace(const Settings& settings, const Caller& caller) {
+  const auto usual = settings.session.cwd.value_or(".");
+  return lies_in(usual, caller.roots) ? fs::absolute(usual) : caller.roots.front();
+}
+
+}  // namespace drover::http

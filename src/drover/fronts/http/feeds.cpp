@@ -1,0 +1,150 @@
+#include <drover/fronts/http/feeds.hpp>
+
+#include <algorithm>
+
+namespace drover::http {
+namespace {
+
+constexpr std::size_t max_reads = 4;
+
+/// Each quiet reader is visited about so often, a few at a time so as not to hold up the loop.
+constexpr Duration visit_interval = std::chrono::seconds(15);
+constexpr std::size_t visits_at_once = 32;
+
+}  // namespace
+
+class Subscription {
+ public:
+  enum class State : std::uint8_t { live, behind, ended };
+
+  SessionId session;
+  std::uint64_t after;
+  bool follows;
+  Sink& sink;
+  State state = State::behind;
+  bool has_missed = false;  ///< Events were stored since its read of the journal began.
+  bool is_quiet = false;
+
+  void take(std::span<const Event> events) {
+    sink.deliver(session, events);
+    after = events.back().seq;
+    is_quiet = false;
+  }
+
+  void end() {
+    if (std::exchange(state, State::ended) != State::ended) sink.end(session);
+  }
+};
+
+using State = Subscription::State;
+
+std::shared_ptr<Subscription> Feeds::subscribe(const SessionId& session, std::uint64_t after,
+                                               bool follow, Sink& sink) {
+  auto reader = std::make_shared<Subscription>(Subscription{session, after, follow, sink});
+  const bool is_first = topics_.empty();
+  auto& readers = topics_[session];
+  if (readers.size() == readers.capacity())
+    std::erase_if(readers, [](const auto& other) { return other.expired(); });
+  readers.push_back(reader);
+  if (is_first) plan_round();
+  catch_up(reader);
+  return reader;
+}
+
+void Feeds::publish(const SessionId& session, const std::vector<Event>& events) {
+  const auto topic = topics_.find(session);
+  if (topic == topics_.end()) return;
+  for (const auto& entry : topic->second) {
+    const auto reader = entry.lock();
+    if (!reader) continue;
+    reader->has_missed = true;
+    // A read of the journal can be ahead of this call.
+    if (reader->state != State::live || reader->after >= events.back().seq) continue;
+    reader->after + 1 == events.front().seq && !reader->sink.is_full() ? reader->take(events)
+                                                                       : catch_up(reader);
+  }
+}
+
+void Feeds::catch_up(const std::shared_ptr<Subscription>& reader) {
+  reader->state = State::behind;
+  behind_.push_back(reader);
+  start_reads();
+}
+
+void Feeds::start_reads() {
+  for (; !behind_.empty() && reads_ < max_reads; behind_.pop_front()) {
+    const auto reader = behind_.front().lock();
+    if (!reader || reader->state == State::ended) continue;
+    if (reader->sink.is_full()) {
+      reader->sink.stalled_.push_back(reader);
+      continue;
+    }
+    ++reads_;
+    reader->has_missed = false;
+    port_.send(ReadEvents{reader->session, reader->after, false, true},
+               [this, weak = std::weak_ptr(reader)](Result<EventBatch> batch) {
+                 --reads_;
+                 if (const auto still = weak.lock(); still && still->state != State::ended)
+                   on_read(still, std::move(batch));
+                 start_reads();
+               });
+  }
+}
+
+void Feeds::on_read(const std::shared_ptr<Subscription>& reader, Result<EventBatch> batch) {
+  if (!batch.ok()) return reader->end();
+  const auto& events = *batch.value().events;
+  if (!events.empty()) reader->take(events);
+  if (!events.empty() || (reader->has_missed && reader->follows)) return catch_up(reader);
+  if (!reader->follows) return reader->end();
+  reader->state = State::live;
+}
+
+void Feeds::resume(Sink& sink) {
+  std::ranges::move(std::exchange(sink.stalled_, {}), std::back_inserter(behind_));
+  start_reads();
+}
+
+void Feeds::end(const SessionId& session) {
+  const auto topic = topics_.extract(session);
+  if (!topic) return;
+  for (const auto& entry : topic.mapped()) {
+    if (const auto reader = entry.lock()) reader->end();
+  }
+}
+
+void Feeds::end_all() {
+  while (!topics_.empty()) end(SessionId(topics_.begin()->first));
+  round_.cancel();
+}
+
+bool Feeds::has_readers() const {
+  return std::ranges::any_of(topics_, [](const auto& topic) {
+    return std::ranges::any_of(topic.second, [](const auto& reader) { return !reader.expired(); });
+  });
+}
+
+void Feeds::plan_round() {
+  if (topics_.empty()) return;
+  round_.set(visit_interval / static_cast<Duration::rep>(topics_.size() / visits_at_once + 1),
+             [this] { make_round(); });
+}
+
+void Feeds::make_round() {
+  auto topic = topics_.upper_bound(visited_);
+  for (std::size_t count = 0; topic != topics_.end() && count < visits_at_once; ++count) {
+    visited_ = topic->first;
+    std::erase_if(topic->second, [](const auto& entry) { return entry.expired(); });
+    for (const auto& entry : topic->second) {
+      const auto reader = entry.lock();
+      if (reader->state != State::live) continue;
+      if (std::exchange(reader->is_quiet, true)) reader->sink.keep_alive();
+      if (!is_open_(reader->session)) catch_up(reader);
+    }
+    topic = topic->second.empty() ? topics_.erase(topic) : std::next(topic);
+  }
+  if (topic == topics_.end()) visited_ = {};
+  plan_round();
+}
+
+}  // namespace drover::http

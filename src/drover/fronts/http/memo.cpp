@@ -1,0 +1,98 @@
+#include <drover/fronts/http/bounds.hpp>
+#include <drover/fronts/http/memo.hpp>
+#include <drover/io/cipher.hpp>
+#include <drover/messages/settings_json.hpp>
+#include <drover/messages/text.hpp>
+
+#include <algorithm>
+
+namespace drover::http {
+namespace {
+
+constexpr std::array plain_keys{"tools", "answers_questions"};
+constexpr std::array sealed_keys{"env", "config", "mcp_servers"};
+
+void sort_keys(json::value& value) {
+  if (auto* list = value.if_array()) {
+    for (auto& item : *list) sort_keys(item);
+  } else if (auto* table = value.if_object()) {
+    std::map<std::string, json::value> members;
+    for (auto& member : *table) sort_keys(members[member.key()] = std::move(member.value()));
+    table->clear();
+    for (auto& [key, item] : members) table->emplace(key, std::move(item));
+  }
+}
+
+json::object as_table(std::string_view text) {
+  auto value = parse_json(text.empty() ? "null" : text, "the session's record");
+  return value.is_object() ? std::move(value.as_object()) : json::object();
+}
+
+template <class Keys>
+json::object only(const json::object& tree, const Keys& keys) {
+  json::object part;
+  for (const char* key : keys) {
+    if (tree.contains(key)) part[key] = tree.at(key);
+  }
+  return part;
+}
+
+json::object recall(const Caller& caller, const JsonView& memo, const json::object& given) {
+  auto kept = as_table(memo["plain"].raw());
+  if (!memo["sealed"].exists()) return kept;
+  if (const auto opened = io::unseal(caller.token, memo["sealed"].text())) {
+    merge(kept, as_table(*opened));
+  } else if (only(given, sealed_keys).empty()) {
+    throw Failure(ErrorCode::conflict,
+                  "the session's `env`, `config` and `mcp_servers` are sealed under another token; "
+                  "give them again with PATCH");
+  }
+  return kept;
+}
+
+}  // namespace
+
+std::string fingerprint(const RawJson& body) {
+  auto tree = parse_json(body.text, "the body");
+  sort_keys(tree);
+  return digest(serialize_json(tree).text);
+}
+
+std::string creation_fingerprint(const SessionInfo& session) {
+  return JsonView(session.memo.text)["created"].text();
+}
+
+SessionSettings requested_settings(const Settings& settings, const Caller& caller,
+                                   const SessionInfo* earlier, const RawJson& body) {
+  auto given = as_table(body.text);
+  if (earlier == nullptr) given.erase("messages");
+  auto tree =
+      earlier != nullptr ? recall(caller, JsonView(earlier->memo.text), given) : json::object();
+  if (given.contains("mcp_servers")) tree.erase("mcp_servers");
+  merge(tree, given);
+
+  const auto plain = only(tree, plain_keys);
+  const auto* questions = plain.if_contains("answers_questions");
+  if (questions != nullptr && !questions->is_bool())
+    throw Failure(ErrorCode::invalid_input, "`answers_questions` must be true or false");
+  tree.erase("answers_questions");
+  auto asked = read_session_settings(tree, caller.roots.front());
+  asked.answers_questions = questions != nullptr && questions->as_bool();
+  if (earlier == nullptr && !asked.cwd) asked.cwd = default_workspace(settings, caller);
+  check_bounds(settings, caller,
+               earlier != nullptr ? read_session_settings(as_table(earlier->settings.text), "/")
+                                  : SessionSettings{},
+               asked);
+
+  JsonWriter memo;
+  memo.add("created", earlier != nullptr ? creation_fingerprint(*earlier) : fingerprint(body))
+      .add("plain", serialize_json(plain));
+  if (tree.contains("config")) tree["config"] = read_config(asked.config);
+  if (const auto secret = only(tree, sealed_keys); !secret.empty())
+    memo.add("sealed", io::seal(caller.token, serialize_json(secret).text));
+  asked.memo = memo.done();
+  asked.tools = layered({.tools = settings.session.tools}, {.tools = asked.tools}).tools;
+  return asked;
+}
+
+}  // namespace drover::http

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <drover/io/loop.hpp>
+#include <drover/messages/ids.hpp>
+#include <drover/messages/tools.hpp>
+
+#include <map>
+
+namespace drover::http {
+
+/// The requests that wait for a turn's end.
+class TurnWaits {
+ public:
+  explicit TurnWaits(io::Loop& loop) : loop_(loop) {}
+
+  /// Calls `then` once: when the turn has finished, or after `limit`.
+  void add(const SessionId& session, const TurnId& turn, Duration limit, io::Job then) {
+    const auto wait =
+        waits_.emplace(std::pair(session, turn), Wait{io::Alarm(loop_), std::move(then)});
+    wait->second.deadline.set(limit, [this, wait] { end(wait); });
+  }
+
+  void finished(const SessionId& session, const TurnId& turn) {
+    for (auto [wait, last] = waits_.equal_range({session, turn}); wait != last;) end(wait++);
+  }
+
+  void end_all() {
+    while (!waits_.empty()) end(waits_.begin());
+  }
+
+ private:
+  struct Wait {
+    io::Alarm deadline;
+    io::Job then;
+  };
+  using Waits = std::multimap<std::pair<SessionId, TurnId>, Wait>;
+
+  void end(Waits::iterator wait) { waits_.extract(wait).mapped().then(); }
+
+  io::Loop& loop_;
+  Waits waits_;
+};
+
+}  // namespace drover::http
