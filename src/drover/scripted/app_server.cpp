@@ -10,7 +10,10 @@
 #include <unistd.h>
 #include <boost/algorithm/string/replace.hpp>
 
+#include <condition_variable>
 #include <iostream>
+#include <mutex>
+#include <random>
 #include <thread>
 
 namespace drover::scripted {
@@ -23,7 +26,21 @@ std::string setting(const char* name, const char* usual) {
 
 class AppServer {
  public:
+  AppServer() = default;
+  AppServer(const AppServer&) = delete;
+  AppServer& operator=(const AppServer&) = delete;
+
+  ~AppServer() {
+    {
+      const std::lock_guard lock(mutex_);
+      is_over_ = true;
+    }
+    changed_.notify_one();
+    if (pacer_.joinable()) pacer_.join();
+  }
+
   void handle(const JsonView& message) {
+    const std::lock_guard lock(mutex_);
     const auto method = message["method"].text();
     if (method.empty() || !message["id"].exists()) return;
     id_ = message["id"].copy();
@@ -44,11 +61,51 @@ class AppServer {
     } else {
       if (method == "thread/unsubscribe") turns_.erase(thread_);
       send(JsonWriter().add("id", id_).splice("result", "{}"));
+      if (method == "turn/interrupt")
+        std::erase_if(streams_, [&](const auto& entry) { return entry.second.thread == thread_; });
       if (method == "turn/interrupt") notify("turn/completed", "turn", turn("interrupted"));
     }
   }
 
  private:
+  using Clock = std::chrono::steady_clock;
+
+  struct Stream {
+    std::string thread;
+    std::int64_t left;
+    std::chrono::microseconds interval;
+  };
+
+  void begin_stream(const JsonView& step) {
+    const std::chrono::microseconds interval(step["every_us"].integer().value_or(1000));
+    streams_.emplace(Clock::now() + interval * (random_() % 1000) / 1000,
+                     Stream{thread_, step["stream"].integer().value_or(1), interval});
+    if (!pacer_.joinable()) pacer_ = std::thread([this] { pace(); });
+    changed_.notify_one();
+  }
+
+  /// Each delta is the time of its writing. Those that are due within a millisecond go together.
+  void pace() {
+    for (std::unique_lock lock(mutex_); !is_over_;) {
+      while (!streams_.empty() && streams_.begin()->first <= Clock::now()) {
+        auto due = streams_.extract(streams_.begin());
+        thread_ = due.mapped().thread;
+        notify("item/agentMessage/delta", "delta",
+               json_string(fmt::format(
+                   "{} ", Clock::now().time_since_epoch() / std::chrono::microseconds(1))));
+        due.key() += due.mapped().interval;
+        --due.mapped().left > 0 ? static_cast<void>(streams_.insert(std::move(due)))
+                                : answer({"done"});
+      }
+      if (streams_.empty()) {
+        changed_.wait(lock);
+      } else {
+        changed_.wait_until(
+            lock, std::max(streams_.begin()->first, Clock::now() + std::chrono::milliseconds(1)));
+      }
+    }
+  }
+
   void run_turn(const std::string& prompt) {
     const auto number = ++turns_[thread_];
     reply(JsonWriter().add("turn", turn("inProgress")));
@@ -74,6 +131,7 @@ class AppServer {
       }
     }
     if (step["call"].exists()) time_calls(step);
+    if (step["stream"].exists()) begin_stream(step);
     if (step["say"].exists()) answer({step["say"].text()});
     if (step["close_output"].is_true()) output_ = io::File();
     if (step["leave_child"].is_true() && fork() == 0) {
@@ -170,6 +228,12 @@ class AppServer {
   std::optional<RelayClient> relay_;
   RawJson id_;
   std::string thread_;
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::multimap<Clock::time_point, Stream> streams_;
+  std::minstd_rand random_{static_cast<unsigned>(getpid())};
+  bool is_over_ = false;
+  std::thread pacer_;
 };
 
 }  // namespace
