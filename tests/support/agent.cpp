@@ -34,6 +34,8 @@ TurnFinished Agent::run(const std::string& steps) {
 }
 
 std::string Agent::call(const std::string& tool, const std::string& arguments, int count) const {
+  if (transport == ToolTransport::fence)
+    return fmt::format("{{'fence':'{}','arguments':{},'calls':{}}}", tool, arguments, count);
   return fmt::format("{{'call':'{}',{}'arguments':{},'calls':{}}}", tool,
                      transport == ToolTransport::mcp ? "'namespace':'mcp__drover'," : "", arguments,
                      count);

@@ -38,8 +38,10 @@ std::vector<int> processes_with(std::string_view text, const char* file) {
 
 std::vector<int> codex_processes(const fs::path& state) {
   auto found = processes_with("CODEX_HOME=" + state.string(), "environ");
-  std::erase_if(
-      found, [](int process) { return !proc_file(process, "cmdline").ends_with(" app-server "); });
+  std::erase_if(found, [](int process) {
+    const auto line = proc_file(process, "cmdline");
+    return !line.ends_with(" app-server ") && !line.ends_with(" -- - ");
+  });
   return found;
 }
 

@@ -17,7 +17,7 @@ bool eventually(const std::function<bool()>& holds, Duration limit = patience);
 /// The running processes that have `text` in their arguments, or in their environment.
 std::vector<int> processes_with(std::string_view text, const char* file = "cmdline");
 
-/// The app-servers whose homes lie in `state`.
+/// The app-servers and runs of `codex exec` whose homes lie in `state`.
 std::vector<int> codex_processes(const fs::path& state);
 
 /// Kills those, of which there must be one at least.

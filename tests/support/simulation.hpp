@@ -123,6 +123,9 @@ class Simulation : public VirtualTime, launch::Provisioner {
   void ready() override {}
   io::Command prepare(const launch::HostSpec& host) override { return {{host.home}}; }
   void adopt(const launch::HostSpec& /*host*/) override {}
+  std::shared_ptr<launch::ExecHome> prepare_exec(const launch::HostSpec& /*host*/) override {
+    throw Failure(ErrorCode::unsupported, "the simulation has only the app-server");
+  }
   const std::vector<Model>& models() override { return models_; }
   io::Command tool_command(const SessionId& /*session*/, const codex::Choices& /*choices*/,
                            const Tool& tool) override {

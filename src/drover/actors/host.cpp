@@ -213,14 +213,8 @@ class Host {
   void on_initialized(Result<RawJson> reply) {
     if (!reply.ok()) return shut_down(reply.error());
     version_ = codex::version_of(reply.value());
-    const auto& wanted = services_.settings.codex;
-    const auto& required =
-        wanted.require_version == "true" ? wanted.version : wanted.require_version;
-    if (!required.empty() && required != *version_) {
-      return shut_down({ErrorCode::version_mismatch,
-                        fmt::format("Codex is version {}, but codex.require_version asks for {}",
-                                    *version_, required)});
-    }
+    if (const auto mismatch = launch::version_mismatch(services_.settings.codex, *version_))
+      return shut_down(*mismatch);
     for (const auto& holder : holders_) warn_of_version(holder.first);
     self_.offload(
         services_.blocking,
@@ -234,10 +228,7 @@ class Host {
 
   void warn_of_version(codex::Lease lease) {
     if (!version_ || codex::is_tested(*version_)) return;
-    const auto text = fmt::format("Drover is not tested with Codex version `{}`.", *version_);
-    const codex::Message warning{.method = "warning",
-                                 .body = JsonWriter().add("message", text).done()};
-    tell(holders_.at(lease).actor, Inbound{{warning}, lease});
+    tell(holders_.at(lease).actor, Inbound{{codex::untested_warning(*version_)}, lease});
   }
 
   void on_output_closed() {

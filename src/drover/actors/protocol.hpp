@@ -89,6 +89,10 @@ struct LeaseLost {
 
 caf::actor spawn_host(caf::actor_system& system, const Services& services, launch::HostSpec spec);
 
+/// A host for one lease, which answers the same requests by running `codex exec`.
+caf::actor spawn_exec_host(caf::actor_system& system, const Services& services,
+                           launch::HostSpec spec);
+
 // -- Process: a session's lease on a host -------------------------------------------------------
 
 /// The session must have none.
@@ -137,13 +141,20 @@ caf::actor spawn_thread(caf::actor_system& system, SessionHandle session, bool i
 
 // -- Receipts: host tools and the gate. Also takes `AnswerTool` and `AnswerApproval` ------------
 
-/// Codex calls a host tool: by a request, or else through the relay.
+/// For a call that stood in the model's text. Its answer waits for the others of its round.
+struct Fenced {
+  std::size_t output_limit = 0;
+  std::function<void(ToolAnswer)> reply;
+};
+
+/// Codex calls a host tool: by a request, in a fence, or else through the relay.
 struct ToolRequested {
   TurnId turn;
   std::string agent;
   ToolCall call;
   std::string request_id{};
   codex::Lease lease{};
+  std::optional<Fenced> fenced{};
 };
 
 /// It runs nothing by itself: it only fetches the answer for a `ToolRequested`.

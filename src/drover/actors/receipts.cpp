@@ -66,7 +66,9 @@ class Receipts {
   void on_requested(const ToolRequested& requested) {
     const auto& id = requested.call.id;
     std::function<void(ToolAnswer)> reply;
-    if (!requested.request_id.empty()) {
+    if (requested.fenced) {
+      reply = requested.fenced->reply;
+    } else if (!requested.request_id.empty()) {
       reply = [this, request = requested.request_id,
                lease = requested.lease](const ToolAnswer& answer) {
         tell(session_->process, SendResponse{request, codex::tool_response(answer), lease});
@@ -75,8 +77,9 @@ class Receipts {
     const auto choices = session_->choices.get();
     const bool offered =
         std::ranges::count(choices->given.tools, requested.call.name, &Tool::name) > 0;
-    if (!offered || requested.turn.empty() ||
-        !ledger_.open(id, requested.call.name, codex::tool_output_limit(choices->given))) {
+    const auto limit = requested.fenced ? requested.fenced->output_limit
+                                        : codex::tool_output_limit(choices->given);
+    if (!offered || requested.turn.empty() || !ledger_.open(id, requested.call.name, limit)) {
       if (reply) reply(unavailable());
       return;
     }
@@ -135,7 +138,16 @@ class Receipts {
     open.deadline = self_.after(
         timeouts().tool, [this, id] { submit(id, {false, "The tool gave no answer in time."}); });
     if (tool->is_callers()) return;
-    runs_.start(open.asked.call, tool, [this, id](ToolAnswer answer) {
+    if (!open.asked.fenced) return start(open, tool);
+    // After a crash, only the journal can tell that a fenced call may have run.
+    self_.ask(session_->stream, Flush{}, [this, id, tool](const Result<Done>& stored) {
+      const auto entry = open_.find(id);
+      if (stored.ok() && entry != open_.end() && !entry->second.answer) start(entry->second, tool);
+    });
+  }
+
+  void start(const OpenCall& open, const std::shared_ptr<const Tool>& tool) {
+    runs_.start(open.asked.call, tool, [this, id = open.asked.call.id](ToolAnswer answer) {
       if (answer.output.size() > max_tool_output_bytes) answer = {false, too_long().message};
       submit(id, answer);
     });
@@ -154,6 +166,11 @@ class Receipts {
     open.answer = answer;
     open.reply(answer);
     runs_.stop(id);
+    if (open.asked.fenced) {
+      // It goes out with the next prompt, which has its own deadline.
+      open.deadline = {};
+      return submission;
+    }
     // An answer that may or may not have been applied is never sent again.
     open.deadline = self_.after(timeouts().request, [this, id] {
       tell(session_->process, DropLease{{ErrorCode::delivery_unknown,
@@ -181,9 +198,16 @@ class Receipts {
       promise.deliver(history::another_answer(id));
     } else if (const auto receipt = ledger_.receipt(id)) {
       answer_once_stored(self_, *session_, std::move(promise), *receipt);
+    } else if (open->second.asked.fenced && !all_answered()) {
+      // The receipt needs the round's other answers, which this caller may have yet to give.
+      promise.deliver(ToolReceipt{id, ReceiptStatus::unknown});
     } else {
       open->second.waiting.push_back(std::move(promise));
     }
+  }
+
+  bool all_answered() const {
+    return std::ranges::all_of(open_, [](const auto& x) { return x.second.answer.has_value(); });
   }
 
   void on_settle(bool ends_turn) {

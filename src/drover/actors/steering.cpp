@@ -1,5 +1,6 @@
 #include <drover/actors/steering.hpp>
 #include <drover/codex/requests.hpp>
+#include <drover/messages/backends.hpp>
 
 #include <fmt/core.h>
 
@@ -22,7 +23,10 @@ Error conflict(const std::string& id) {
 }  // namespace
 
 void Steering::steer(SteerTurn command, Promise<InputReceipt> promise) {
-  auto input = attempt([&] { return checked_input(command); });
+  auto input = attempt([&] {
+    require(session_->choices.get()->given, Feature::steering);
+    return checked_input(command);
+  });
   if (!input.ok()) return promise.deliver(input.error());
   if (const auto known = find(command.id); known != open_.end()) {
     if (known->input != input.value()) return promise.deliver(conflict(command.id));

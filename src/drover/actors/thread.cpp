@@ -4,6 +4,7 @@
 #include <drover/codex/requests.hpp>
 #include <drover/history/recall.hpp>
 #include <drover/launch/homes.hpp>
+#include <drover/messages/backends.hpp>
 
 namespace drover {
 namespace {
@@ -62,6 +63,7 @@ class Thread : public Steps<Thread> {
                        .shape = codex::shape_of(choices, plan.surroundings),
                        .issuer = history::issuer_of(choices),
                        .strict = choices.given.resume == Resume::strict,
+                       .fences = transport_of(choices.given) == ToolTransport::fence,
                        .unfinished = request.unfinished};
     for (const auto& tool : choices.given.tools) opening_->needs.host_tools.insert(tool.name);
     if (codex::uses_relay(choices.given)) {

@@ -1,5 +1,7 @@
 #include <drover/actors/turn_runner.hpp>
 
+#include <drover/messages/backends.hpp>
+
 #include <fmt/core.h>
 
 namespace drover {
@@ -33,11 +35,15 @@ class Turns {
         [this](SubmitTurn& submit) {
           enqueue(self_.promise<SubmitTurn>(), submit.turn, attempt([&] {
                     const auto prompt = checked(std::move(submit.prompt));
+                    if (prompt.output_schema) refuse_schema_with_fences();
                     return codex::Work{codex::input_items(prompt), prompt.output_schema};
                   }));
         },
         [this](const CompactSession& request) {
-          enqueue(self_.promise<CompactSession>(), request.turn, codex::Work{.compaction = true});
+          enqueue(self_.promise<CompactSession>(), request.turn, attempt([&] {
+                    require(next_settings(), Feature::compaction);
+                    return codex::Work{.compaction = true};
+                  }));
         },
         [this](SteerTurn& steer) {
           runner_.steering().steer(std::move(steer), self_.promise<SteerTurn>());
@@ -70,6 +76,16 @@ class Turns {
  private:
   static void answer(std::vector<Promise<Done>>& promises, const Result<Done>& result) {
     for (auto& promise : std::exchange(promises, {})) promise.deliver(result);
+  }
+
+  SessionSettings next_settings() const {
+    return (next_choices_ ? next_choices_ : session_->choices.get())->given;
+  }
+
+  void refuse_schema_with_fences() const {
+    if (transport_of(next_settings()) != ToolTransport::fence) return;
+    throw Failure(ErrorCode::unsupported,
+                  "an output schema leaves the model no way to call tools in fences");
   }
 
   void enqueue(Promise<TurnAccepted> promise, const TurnId& id, Result<codex::Work> work) {

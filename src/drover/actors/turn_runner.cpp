@@ -1,7 +1,6 @@
 #include <drover/actors/turn_runner.hpp>
 
-#include <drover/history/recall.hpp>
-#include <drover/messages/schema.hpp>
+#include <drover/messages/backends.hpp>
 
 namespace drover {
 namespace {
@@ -28,6 +27,7 @@ TurnRunner::TurnRunner(Self& self, SessionHandle session,
       link_(self, session_, [this](OpenedThread opened) { on_opened(std::move(opened)); }),
       requests_(self, session_),
       steering_(self, session_),
+      fences_(self, session_),
       watchdog_(
           self, session_,
           {[this] { return translator_.waits_for_tool() || requests_.any_open(); },
@@ -48,6 +48,7 @@ void TurnRunner::enter(Phase phase) {
 void TurnRunner::run(Turn turn) {
   turn_ = std::move(turn);
   progress_ = {};
+  fences_.begin_turn();
   if (!turn_.cut_off) publish(*session_, turn_.id, TurnStarted{});
   if (!turn_.work.compaction) steering_.begin(turn_.id);
   if (link_.state() == ThreadLink::State::open) return start(turn_.work);
@@ -118,6 +119,9 @@ void TurnRunner::on_accepted(const Result<RawJson>& reply, const std::string& co
     return abandon({ErrorCode::protocol_error, "Codex gave the turn no id"});
   }
   translator_.begin(turn_.id, codex_turn, progress_.text_ids);
+  if (!turn_.work.compaction &&
+      transport_of(session_->choices.get()->given) == ToolTransport::fence)
+    translator_.read_fences();
   watchdog_.start();
 }
 
@@ -157,6 +161,15 @@ void TurnRunner::read_inbox() {
   publish_translated();
 }
 
+/// Until what this gives is called.
+io::Job TurnRunner::hold_inbox() {
+  awaiting_receipt_ = true;
+  return [this] {
+    awaiting_receipt_ = false;
+    read_inbox();
+  };
+}
+
 void TurnRunner::on_notification(const codex::Message& message) {
   requests_.observe(message);
   const auto signal = translator_.translate(message);
@@ -186,12 +199,11 @@ void TurnRunner::on_notification(const codex::Message& message) {
     case Signal::host_tool_ended:
       watchdog_.progress();
       publish_translated();
-      awaiting_receipt_ = true;
       return self_.ask(session_->receipts, ToolEnded{JsonView(message.body.text)["item"].copy()},
-                       [this](const Result<Done>&) {
-                         awaiting_receipt_ = false;
-                         read_inbox();
-                       });
+                       [read_on = hold_inbox()](const Result<Done>&) { read_on(); });
+    case Signal::prompt_taken:
+      publish_translated();
+      return fences_.has_results() ? fences_.confirm(hold_inbox()) : void();
     case Signal::input_applied:
       publish_translated();
       steering_.settle(
@@ -238,20 +250,34 @@ void TurnRunner::read_lost_ending() {
 }
 
 void TurnRunner::on_ended() {
+  const auto fences = translator_.fences();
+  if (!fences.empty()) progress_.text_ids = translator_.text_ids();
   auto outcome = translator_.end();
   publish_translated();
+  const bool calls = outcome.status == TurnStatus::completed && !fences.empty();
+  if (calls && (parking_ || turn_.cancelled))
+    outcome = {.status = TurnStatus::interrupted, .usage = outcome.usage};
   if (parking_ && outcome.status == TurnStatus::interrupted) {
     add_usage(progress_.usage, outcome.usage);
     return abandon({ErrorCode::closed, "the turn waits for an approval"});
   }
   steering_.end(true);
   if (progress_.failures == 0) crashes_ = 0;
-  if (!turn_.cancelled && outcome.status != TurnStatus::interrupted)
-    return finish(std::move(outcome));
-  enter(Phase::releasing);
+  if (turn_.cancelled || outcome.status == TurnStatus::interrupted)
+    return end_with_lease(std::move(outcome));
+  if (!calls) return finish(std::move(outcome));
+  add_usage(progress_.usage, outcome.usage);
+  call_fenced(fences);
+}
+
+void TurnRunner::call_fenced(const std::vector<codex::Fence>& fences) {
+  enter(Phase::calling);
   watchdog_.stop();
-  outcome_ = std::move(outcome);
-  link_.release();
+  steering_.begin(turn_.id);
+  fences_.run(turn_.id, fences, in_this_phase([this](Result<codex::Work> results) {
+                if (parking_) return;
+                results.ok() ? start(results.value()) : finish(failed_turn(results.error()));
+              }));
 }
 
 void TurnRunner::on_lease_lost(const LeaseLost& lost) {
@@ -260,6 +286,7 @@ void TurnRunner::on_lease_lost(const LeaseLost& lost) {
   add_usage(progress_.usage, translator_.end().usage);
   publish_translated();
   requests_.forget();
+  fences_.drop();
   steering_.disconnect();
   cancel_deadline_ = {};
   const bool was_parking = std::exchange(parking_, false);
@@ -287,7 +314,9 @@ void TurnRunner::on_lease_lost(const LeaseLost& lost) {
 }
 
 void TurnRunner::park(std::size_t waiting_calls) {
-  if (phase_ != Phase::running || turn_.cancelled || translator_.running_tools() > waiting_calls)
+  const bool calling = phase_ == Phase::calling;
+  const auto open_calls = calling ? fences_.unanswered() : translator_.running_tools();
+  if ((phase_ != Phase::running && !calling) || turn_.cancelled || open_calls > waiting_calls)
     return;
   self_.ask(
       session_->receipts, Park{}, in_this_phase([this](Result<bool> parked) {
@@ -295,7 +324,7 @@ void TurnRunner::park(std::size_t waiting_calls) {
           return;
         publish(*session_, turn_.id,
                 Notice{"parked", "The turn gives up its process until its approval is decided."});
-        interrupt();
+        phase_ == Phase::calling ? link_.release() : interrupt();
       }));
 }
 
@@ -312,6 +341,7 @@ void TurnRunner::recover(Duration delay) {
 
 void TurnRunner::cancel() {
   if (std::exchange(turn_.cancelled, true) || phase_ >= Phase::releasing) return;
+  if (phase_ == Phase::calling) return end_with_lease({TurnStatus::interrupted});
   if (phase_ >= Phase::starting) return parking_ ? void() : interrupt();
   link_.release();
   finish({TurnStatus::interrupted});
@@ -329,56 +359,6 @@ void TurnRunner::interrupt() {
 void TurnRunner::abandon(const Error& reason) {
   watchdog_.stop();
   link_.release(reason);
-}
-
-void TurnRunner::finish(TurnFinished outcome) {
-  enter(Phase::finishing);
-  watchdog_.stop();
-  cancel_deadline_ = {};
-  backoff_ = {};
-  steering_.end(false);
-  requests_.forget();
-  parking_ = false;
-  outcome_ = std::move(outcome);
-  add_usage(outcome_.usage, progress_.usage);
-  self_.ask(session_->receipts, SettleTools{}, [this](const auto&) { complete_outcome(); });
-}
-
-/// Checks the answer against its schema, or reads the summary that Codex puts in no message.
-void TurnRunner::complete_outcome() {
-  const bool needs_summary = turn_.work.compaction && outcome_.text.empty();
-  if (outcome_.status != TurnStatus::completed || (!turn_.work.output_schema && !needs_summary))
-    return conclude();
-  self_.offload(
-      session_->services.blocking,
-      [session = session_, schema = turn_.work.output_schema, outcome = outcome_,
-       codex_turn = codex_turn_] {
-        auto completed = outcome;
-        const auto& services = session->services;
-        if (schema) {
-          completed.output = matching_schema(*schema, outcome.text, "the answer");
-        } else {
-          completed.text = services.journal.read([&](io::Store& store) {
-            return history::stored_summary(store, services.settings, session->key, codex_turn);
-          });
-        }
-        return completed;
-      },
-      [this](Result<TurnFinished> completed) {
-        if (completed.ok()) {
-          outcome_ = std::move(completed.value());
-        } else {
-          outcome_.status = TurnStatus::failed;
-          outcome_.error = completed.error();
-        }
-        conclude();
-      });
-}
-
-void TurnRunner::conclude() {
-  publish(*session_, std::exchange(turn_, {}).id, std::exchange(outcome_, {}));
-  enter(Phase::idle);
-  on_change_({});
 }
 
 /// Sends a request whose effect shows in notifications.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <drover/actors/fence_rounds.hpp>
 #include <drover/actors/server_requests.hpp>
 #include <drover/actors/steering.hpp>
 #include <drover/actors/thread_link.hpp>
@@ -51,6 +52,7 @@ class TurnRunner {
     starting,    ///< Waits for the reply to `turn/start`.
     accepted,    ///< Codex refuses an interrupt until it has said `turn/started`.
     running,
+    calling,    ///< Waits for the answers to fenced calls, with which Codex gets another turn.
     releasing,  ///< It was interrupted, and waits for its commands to end.
     finishing,  ///< The outcome is known.
   };
@@ -73,13 +75,20 @@ class TurnRunner {
   void look_for_lost_ending();
   void read_lost_ending();
   void on_ended();
+  void call_fenced(const std::vector<codex::Fence>& fences);
+
+  io::Job hold_inbox();
   void on_lease_lost(const LeaseLost& lost);
   void recover(Duration delay);
   void interrupt();
   void abandon(const Error& reason);
+
+  // The end of a turn is in `turn_ending.cpp`.
+  void end_with_lease(TurnFinished outcome);
   void finish(TurnFinished outcome);
   void complete_outcome();
   void conclude();
+
   void notify(codex::Request request);
   void publish_translated();
 
@@ -108,6 +117,7 @@ class TurnRunner {
   ThreadLink link_;
   ServerRequests requests_;
   Steering steering_;
+  FenceRounds fences_;
   Watchdog watchdog_;
   Timer cancel_deadline_;
   Timer backoff_;

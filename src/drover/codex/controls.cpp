@@ -57,8 +57,10 @@ void add_servers(json::object& config, const SessionSettings& given,
       if (server->contains("command"))
         merge_at(*server, fmt::format("env.{}", session_variable),
                  json::string(surroundings.session.value));
-      if (!given.approvals) continue;
-      (*server)["default_tools_approval_mode"] = "prompt";
+      // `codex exec` asks nobody, and is given no server whose calls the gate could refuse.
+      const bool is_exec = given.backend == Backend::exec;
+      if (!given.approvals && !(is_exec && given.mcp_servers)) continue;
+      (*server)["default_tools_approval_mode"] = is_exec ? "approve" : "prompt";
       server->erase("tools");
     }
   }
@@ -101,7 +103,8 @@ void add_controls(json::object& config, const Choices& choices, const Surroundin
   if (given.code_mode == true) merge_at(config, "features.code_mode", true);
   if (given.subagents) merge_at(config, "agents.enabled", *given.subagents);
   if (given.web_search) config["web_search"] = name_of(*given.web_search);
-  if (given.answers_questions) merge_at(config, "features.default_mode_request_user_input", true);
+  if (given.answers_questions && given.backend != Backend::exec)
+    merge_at(config, "features.default_mode_request_user_input", true);
   if (given.verbosity || given.code_mode == false) config.erase("model_catalog_json");
   if (given.verbosity) config.erase("model_verbosity");
   if (given.verbosity && surroundings.has_verbosity)
@@ -112,10 +115,15 @@ std::string session_mark(const SessionId& session) {
   return fmt::format("{}={}", session_variable, session.value);
 }
 
+bool has_overridable_controls(const SessionSettings& given) {
+  return !features_off(given).empty() || given.web_search;
+}
+
 std::vector<Preflight> preflights(const Choices& choices) {
   const auto& given = choices.given;
   std::vector<Preflight> checks;
-  if (!features_off(given).empty() || given.web_search) checks.push_back(requirements_check(given));
+  if (given.backend == Backend::exec) return checks;
+  if (has_overridable_controls(given)) checks.push_back(requirements_check(given));
   if (given.environment == Execution::none) {
     for (const char* place : {"local", "remote"}) {
       checks.push_back({{"environment/status", JsonWriter().add("environmentId", place).done()},

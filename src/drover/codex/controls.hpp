@@ -21,6 +21,10 @@ struct Preflight {
   std::function<std::string(const JsonView& reply)> objection;
 };
 
+/// Whether any is set that Codex's managed settings could undo.
+bool has_overridable_controls(const SessionSettings& given);
+
+/// None for `codex exec`, which cannot be asked: see `launch::check_exec`.
 std::vector<Preflight> preflights(const Choices& choices);
 
 }  // namespace drover::codex

@@ -35,6 +35,11 @@ std::string version_of(const RawJson& initialized) {
   return agent.substr(slash + 1, agent.find(' ', slash) - slash - 1);
 }
 
+Message untested_warning(std::string_view version) {
+  const auto text = "Drover is not tested with Codex version `" + std::string(version) + "`.";
+  return {.method = "warning", .body = JsonWriter().add("message", text).done()};
+}
+
 RawJson input_items(const Prompt& prompt) {
   std::vector<RawJson> items;
   items.reserve(prompt.images.size() + 1);

@@ -13,6 +13,9 @@ Request initialize();
 /// Codex's version, from the result of `initialize`. Empty if it gives none.
 std::string version_of(const RawJson& initialized);
 
+/// For the sessions on a Codex that is not `is_tested`.
+Message untested_warning(std::string_view version);
+
 /// A prompt as Codex's input items.
 RawJson input_items(const Prompt& prompt);
 

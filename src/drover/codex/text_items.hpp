@@ -31,6 +31,8 @@ class TextItems {
   /// Keeps an id of an earlier attempt from being given to another text.
   void reserve(const std::string& id) { used_.insert(id); }
 
+  const std::set<std::string>& used_ids() const { return used_; }
+
   bool knows(const std::string& id) const { return items_.contains(id); }
   bool is_complete(const std::string& id) const { return knows(id) && items_.at(id).complete; }
 

@@ -1,5 +1,7 @@
 #include <drover/codex/controls.hpp>
 #include <drover/codex/thread_config.hpp>
+#include <drover/codex/toml_text.hpp>
+#include <drover/messages/backends.hpp>
 #include <drover/messages/policy.hpp>
 #include <drover/messages/settings_json.hpp>
 
@@ -116,13 +118,14 @@ JsonWriter thread_params(const Choices& choices, const Surroundings& surrounding
 }
 
 RawJson dynamic_tools(const SessionSettings& given) {
-  return tool_catalog(uses_relay(given) ? std::vector<Tool>{} : given.tools);
+  return tool_catalog(transport_of(given) == ToolTransport::dynamic ? given.tools
+                                                                    : std::vector<Tool>{});
 }
 
 }  // namespace
 
 bool uses_relay(const SessionSettings& settings) {
-  return settings.tool_transport == ToolTransport::mcp && !settings.tools.empty();
+  return transport_of(settings) == ToolTransport::mcp;
 }
 
 RawJson tool_catalog(const std::vector<Tool>& tools) {
@@ -190,22 +193,23 @@ bool reaches_out(const SessionSettings& settings) {
          std::ranges::any_of(keys, [&](const char* key) { return config[key].exists(); });
 }
 
-std::string home_config(bool login, std::string_view login_url) {
-  std::string text =
-      "cli_auth_credentials_store = \"file\"\n"
-      "thread_unload_delay_secs = 0\n";
-  for (const char* key : switched_off) text += fmt::format("{} = false\n", key);
+RawJson home_settings(bool login, std::string_view login_url) {
+  json::object config{{"cli_auth_credentials_store", "file"}, {"thread_unload_delay_secs", 0}};
+  for (const char* key : switched_off) merge_at(config, key, false);
   if (!login) {
     // Each thread brings its provider. This one keeps Codex from contacting its built-in one.
-    text +=
-        "features.api_key_model_discovery = false\n"
-        "model_provider = \"none\"\n"
-        "model_providers.none = { name = \"none\", base_url = \"http://127.0.0.1:0\" }\n";
+    merge_at(config, "features.api_key_model_discovery", false);
+    config["model_provider"] = "none";
+    merge_at(config, "model_providers.none",
+             json::object{{"name", "none"}, {"base_url", "http://127.0.0.1:0"}});
   } else if (!login_url.empty()) {
-    text +=
-        fmt::format("openai_base_url = {0}\nchatgpt_base_url = {0}\n", json_string(login_url).text);
+    config["openai_base_url"] = config["chatgpt_base_url"] = login_url;
   }
-  return text;
+  return serialize_json(config);
+}
+
+std::string home_config(bool login, std::string_view login_url) {
+  return toml_document(JsonView(home_settings(login, login_url).text));
 }
 
 }  // namespace drover::codex

@@ -76,7 +76,9 @@ std::size_t tool_output_limit(const SessionSettings& settings);
 /// Whether `config` can make Codex start programs or contact hosts of its own.
 bool reaches_out(const SessionSettings& settings);
 
-/// A home's `config.toml`. It holds no secret and nothing of any one session.
+/// A home's settings, and the same as its `config.toml`. They hold no secret and nothing of any one
+/// session.
+RawJson home_settings(bool login, std::string_view login_url);
 std::string home_config(bool login, std::string_view login_url);
 
 }  // namespace drover::codex

@@ -25,6 +25,9 @@ ToolCall describe_call(const JsonView& item) {
   } else if (type == "webSearch") {
     call.name = "web_search";
     call.input = input({"query", "action"});
+  } else if (type == "todoList") {
+    call.name = "update_plan";
+    call.input = input({"items"});
   } else if (type == "imageView") {
     call.name = "view_image";
     call.input = input({"path"});
@@ -72,7 +75,8 @@ void add_file_changes(const JsonView& item, ToolItems::Bodies& out) {
 
 bool ToolItems::is_tool(std::string_view item_type) {
   return item_type == "commandExecution" || item_type == "fileChange" ||
-         item_type == "mcpToolCall" || item_type == "webSearch" || item_type == "imageView";
+         item_type == "mcpToolCall" || item_type == "webSearch" || item_type == "imageView" ||
+         item_type == "todoList";
 }
 
 ToolItems::Bodies ToolItems::started(const JsonView& item) {

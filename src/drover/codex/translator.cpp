@@ -54,6 +54,12 @@ TurnFinished Translator::end() {
   return std::move(outcome);
 }
 
+std::vector<std::string> Translator::text_ids() const {
+  auto ids = turn_.messages.used_ids();
+  ids.insert(turn_.reasoning.used_ids().begin(), turn_.reasoning.used_ids().end());
+  return {ids.begin(), ids.end()};
+}
+
 void Translator::cut_off() {
   // A step without its usage is not known to be over.
   if (turn_.step.usage && !tool_running()) close_step();
@@ -115,7 +121,10 @@ Translator::Signal Translator::translate(const Message& message) {
 std::optional<Translator::Signal> Translator::translate_in_turn(const std::string& method,
                                                                 const JsonView& params) {
   if (method == "item/agentMessage/delta") {
-    emit_text<TextDelta>(turn_.messages.append(params["itemId"].text(), params["delta"].text()));
+    const auto id = params["itemId"].text();
+    auto text = params["delta"].text();
+    if (turn_.reads_fences) text = turn_.parsers[id].feed(text);
+    emit_text<TextDelta>(turn_.messages.append(id, std::move(text)));
   } else if (method == "item/reasoning/summaryTextDelta" || method == "item/reasoning/textDelta") {
     const auto summary = params["summaryIndex"].integer();
     const auto part = summary ? *summary : ~params["contentIndex"].integer().value_or(0);
@@ -185,11 +194,13 @@ std::optional<Translator::Signal> Translator::item_started(const JsonView& item)
     if (auto ids = abandon_texts(); !ids.empty()) {
       emit(Notice{"steered", "An input cut the model's response short.", {}, std::move(ids)});
     }
-    return item["clientId"].exists() ? Signal::input_applied : Signal::none;
+    if (item["clientId"].exists()) return Signal::input_applied;
+    return turn_.reads_fences ? Signal::prompt_taken : Signal::none;
   }
   if (type == "agentMessage") {
     begin_model_output(item["phase"].text() != "commentary");
     turn_.messages.start(item["id"].text());
+    turn_.parsers.erase(item["id"].text());
   } else if (type == "reasoning") {
     begin_model_output(false);
     turn_.reasoning.start(item["id"].text());
@@ -241,6 +252,7 @@ void Translator::message_completed(const JsonView& item) {
   const auto phase = item["phase"].text();
   if (!turn_.messages.knows(id)) begin_model_output(phase != "commentary");
   auto text = item["text"].text();
+  if (turn_.reads_fences) text = take_fences(id, text);
   emit_text<TextDelta>(turn_.messages.complete(id, text));
   if (phase == "commentary") {
     turn_.step.has_commentary = true;
@@ -248,6 +260,19 @@ void Translator::message_completed(const JsonView& item) {
     turn_.outcome.text = std::move(text);
     turn_.answer_is_final = phase == "final_answer";
   }
+}
+
+/// Gives what is shown of the message. With an empty `whole`, its deltas are all there is.
+std::string Translator::take_fences(const std::string& id, const std::string& whole) {
+  auto parser = std::move(turn_.parsers[id]);
+  turn_.parsers.erase(id);
+  if (!whole.empty()) parser = {};
+  auto shown = parser.feed(whole);
+  shown += parser.finish();
+  if (!turn_.messages.is_complete(id))
+    std::ranges::copy(parser.fences(), std::back_inserter(turn_.fences));
+  if (whole.empty()) emit_text<TextDelta>(turn_.messages.append(id, std::exchange(shown, {})));
+  return shown;
 }
 
 void Translator::turn_completed(const JsonView& turn) {
@@ -278,6 +303,7 @@ void Translator::record_history(const JsonView& item) {
 }
 
 std::vector<std::string> Translator::abandon_texts() {
+  turn_.parsers.clear();
   auto ids = turn_.reasoning.abandon();
   std::ranges::move(turn_.messages.abandon(), std::back_inserter(ids));
   return ids;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <drover/codex/fence.hpp>
 #include <drover/codex/history_items.hpp>
 #include <drover/codex/text_items.hpp>
 #include <drover/codex/tool_items.hpp>
@@ -26,6 +27,7 @@ class Translator {
     relay_call_began,  ///< The message is the item of a host tool that is called over MCP.
     host_tool_ended,   ///< The message is the completed item of a host tool.
     input_applied,     ///< The message is the item of a user's input, with its `clientId`.
+    prompt_taken,      ///< Codex has the prompt. Only in a turn that reads fences.
     foreign_turn,      ///< Codex began a turn that nobody asked for.
     ended,             ///< Call `end`.
   };
@@ -34,6 +36,15 @@ class Translator {
   /// those of the turn's earlier attempts.
   void begin(TurnId turn, std::string codex_turn, const std::vector<std::string>& text_ids = {});
   Signal translate(const Message& message);
+
+  /// Takes `tool_call` blocks out of the messages of the turn that has begun.
+  void read_fences() { turn_.reads_fences = true; }
+
+  /// Those of the turn's complete messages.
+  const std::vector<Fence>& fences() const { return turn_.fences; }
+
+  /// The ids that the turn's texts have had, those given to `begin` included.
+  std::vector<std::string> text_ids() const;
 
   /// Closes the turn and gives Codex's outcome, or `failed` if it gave none. One that was
   /// interrupted keeps getting the results of its calls, until this is called again.
@@ -86,6 +97,9 @@ class Translator {
     ConversationFilter conversation;
     bool is_compaction = false;
     std::optional<std::string> summary;  ///< Set while Codex compacts.
+    bool reads_fences = false;
+    std::map<std::string, FenceParser> parsers;  ///< Of the messages that are being written.
+    std::vector<Fence> fences;
   };
 
   bool is_current(const JsonView& params) const;
@@ -94,6 +108,7 @@ class Translator {
   std::optional<Signal> item_started(const JsonView& item);
   std::optional<Signal> item_completed(const JsonView& item);
   void message_completed(const JsonView& item);
+  std::string take_fences(const std::string& id, const std::string& whole);
   void turn_completed(const JsonView& turn);
   void record_history(const JsonView& item);
   void begin_model_output(bool is_answer);

@@ -1,3 +1,4 @@
+#include <drover/codex/fence.hpp>
 #include <drover/history/mend.hpp>
 
 #include <fmt/format.h>
@@ -24,9 +25,14 @@ struct Held {
     const auto type = item["type"].text();
     const auto call = item["call_id"].text();
     if (codex::is_prompt(item)) {
-      prompts.insert(codex::message_text(item));
+      const auto text = codex::message_text(item);
+      prompts.insert(text);
+      for (auto& id : codex::answered_calls(text)) calls.insert(std::move(id));
     } else if (item["role"].text() == "assistant") {
-      texts.insert(codex::message_text(item));
+      const auto text = codex::message_text(item);
+      texts.insert(text);
+      if (auto split = codex::split_fences(text); !split.fences.empty())
+        texts.insert(std::move(split.shown));
     } else if (type == "web_search_call") {
       calls.insert(item["id"].text());
     } else if (type == "function_call" || type == "custom_tool_call") {
@@ -125,13 +131,20 @@ Mending mend(const codex::Items& held_items, const Account& account) {
       }
     } else {
       const auto& [call, step, result, has_receipt, waits] = std::get<Called>(deed);
-      if (take(held.calls, call.id) || (held.runs_code && (!code_was_cut || step != last_step)))
-        continue;
+      const bool in_code = held.runs_code && !codex::is_fence_id(call.id);
+      if (take(held.calls, call.id) || (in_code && (!code_was_cut || step != last_step))) continue;
       codex::append_items({Role::assistant, {call, result.value_or(cut_off(call.id))}},
                           mending.missing);
     }
   }
   return mending;
+}
+
+bool ends_with_fence(const codex::Items& items) {
+  if (items.empty()) return false;
+  const JsonView last(items.back().text);
+  return last["role"].text() == "assistant" &&
+         !codex::split_fences(codex::message_text(last)).fences.empty();
 }
 
 std::vector<Event::Body> loose_ends(const Account& account,
@@ -149,7 +162,7 @@ std::vector<Event::Body> loose_ends(const Account& account,
 }
 
 Resumption resume_turn(const codex::Items& held, Account account, bool ended,
-                       const std::set<std::string>& host_tools) {
+                       const std::set<std::string>& host_tools, bool fences) {
   Resumption resumption;
   auto& next = resumption.continuation;
   next = {.usage = account.usage, .recoveries = account.recoveries, .text_ids = account.text_ids};
@@ -202,7 +215,14 @@ Resumption resume_turn(const codex::Items& held, Account account, bool ended,
   next.from_prompt = held.empty() && mending.missing.size() == 1;
   if (next.from_prompt) return resumption;
   resumption.missing = std::move(mending.missing);
-  next.answer = final_answer(resumption.missing.empty() ? held : resumption.missing, step_is_over);
+  // Events hide fences, so only Codex's own record can show that a text called no tool.
+  if (!fences || (resumption.missing.empty() && !ends_with_fence(held)))
+    next.answer =
+        final_answer(resumption.missing.empty() ? held : resumption.missing, step_is_over);
+  if (fences && !next.answer && !was_parked) {
+    resumption.missing.push_back(codex::developer_item(
+        "A tool_call block that has no result by now was not run. Write it again if you need it."));
+  }
   if (next.answer && !ends_with_text(account, *next.answer)) {
     next.events.emplace_back(
         TextDelta{fmt::format("recovered#{}", account.recoveries + 1), *next.answer});

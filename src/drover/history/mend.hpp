@@ -20,6 +20,9 @@ struct Mending {
 /// Mending what has been mended finds nothing missing.
 Mending mend(const codex::Items& held, const Account& account);
 
+/// Whether the last word is the model's, and calls tools in fences.
+bool ends_with_fence(const codex::Items& items);
+
 /// The events that settle what a turn has left open, if it is not to go on.
 std::vector<Event::Body> loose_ends(const Account& account,
                                     const std::set<std::string>& host_tools);
@@ -45,8 +48,9 @@ struct Resumption {
   Continuation continuation;
 };
 
-/// `ended` says that Codex got to the end of the turn.
+/// `ended` says that Codex got to the end of the turn; `fences`, that host tools are called in
+/// them.
 Resumption resume_turn(const codex::Items& held, Account account, bool ended,
-                       const std::set<std::string>& host_tools);
+                       const std::set<std::string>& host_tools, bool fences = false);
 
 }  // namespace drover::history

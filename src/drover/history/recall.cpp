@@ -1,3 +1,4 @@
+#include <drover/codex/exec_command.hpp>
 #include <drover/codex/rollout.hpp>
 #include <drover/history/recall.hpp>
 #include <drover/io/url.hpp>
@@ -32,6 +33,7 @@ class Conversation {
       : threads(store.threads(session)), store_(store), session_(session) {
     const auto found = std::ranges::find(threads, true, &io::StoredThread::live);
     if (found != threads.end()) live = *found;
+    is_exec = live && codex::is_exec_thread(live->id);
     std::map<TurnId, bool> sent;
     std::map<std::string, TurnId> owners;
     for (const auto& attempt : store.attempts(session)) {
@@ -63,14 +65,16 @@ class Conversation {
 
   /// Only a turn that did not end as it should is checked against its events.
   Items missing(const Turn& turn, const Items& items) const {
-    const bool whole =
-        turn.on_thread ? turn.ended : turn.info.status == TurnStatus::completed && !items.empty();
+    const bool completed = turn.info.status == TurnStatus::completed;
+    const bool whole = turn.on_thread ? turn.ended && (completed || !ends_with_fence(items))
+                                      : completed && !items.empty();
     return whole ? Items{} : mend(items, account(turn)).missing;
   }
 
   std::vector<io::StoredThread> threads;
   std::optional<io::StoredThread> live;
   bool has_rollout = false;
+  bool is_exec = false;     ///< The live thread is one of `codex exec`, known by its events alone.
   bool has_gaps = false;    ///< The rollout has lost some of a turn that had completed.
   std::vector<Turn> turns;  ///< Those that reached Codex, or may have.
 
@@ -134,7 +138,8 @@ using Turn = Conversation::Turn;
 Items catch_up(const Conversation& past, const Turn& turn, const Items& held, const Needs& needs,
                Recollection& recollection) {
   if (turn.info.id != needs.unfinished) return past.missing(turn, held);
-  auto resumption = resume_turn(held, past.account(turn), turn.ended, needs.host_tools);
+  auto resumption =
+      resume_turn(held, past.account(turn), turn.ended, needs.host_tools, needs.fences);
   recollection.continuation = std::move(resumption.continuation);
   return std::move(resumption.missing);
 }
@@ -143,6 +148,15 @@ Items catch_up(const Conversation& past, const Turn& turn, const Items& held, co
 std::optional<Recollection> resume(const Conversation& past, const Needs& needs) {
   if (past.has_gaps) return std::nullopt;
   Recollection recollection{.resume = past.live->id};
+  if (past.is_exec) {
+    // Its calls cannot be matched with ours, so it is told all that the events have of the turn.
+    if (past.turns.empty()) return recollection;
+    const auto& last = past.turns.back();
+    const bool may_lack_results = needs.fences && last.info.status != TurnStatus::completed;
+    if (last.info.id == needs.unfinished || may_lack_results)
+      recollection.items = catch_up(past, last, past.held(last), needs, recollection);
+    return recollection;
+  }
   // Codex may keep the thread in a form that we cannot read, so it is the one to say.
   if (!past.has_rollout)
     return needs.unfinished.empty() ? std::optional(recollection) : std::nullopt;
@@ -185,8 +199,10 @@ std::string issuer_of(const codex::Choices& choices) {
   const auto& provider = choices.provider;
   const auto host =
       provider.base_url.empty() ? "" : io::parse_url(provider.base_url, "the URL").host;
+  // `codex exec` takes a history only as text.
+  const auto* backend = choices.given.backend == Backend::exec ? " exec" : "";
   return digest(choices.given.endpoint.value_or(std::string(default_endpoint)) + ' ' + host + ' ' +
-                provider.endpoint.login.string());
+                provider.endpoint.login.string() + backend);
 }
 
 Recollection recall(io::Store& store, const Settings& settings, const Needs& needs) {
@@ -201,7 +217,7 @@ Recollection recall(io::Store& store, const Settings& settings, const Needs& nee
 
   auto recollection = rebuild(past, needs, same_issuer);
   if (std::ranges::none_of(past.turns, &Turn::on_thread)) return recollection;
-  const bool lost = fits || !past.has_rollout || past.has_gaps;
+  const bool lost = fits || (!past.has_rollout && !past.is_exec) || past.has_gaps;
   const bool had_work = std::ranges::any_of(past.turns, [&](const Turn& turn) {
     return turn.on_thread &&
            (turn.info.id != needs.unfinished || !recollection.continuation->from_prompt);

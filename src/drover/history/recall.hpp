@@ -15,6 +15,7 @@ struct Needs {
   std::string issuer;
   bool strict = false;
   std::set<std::string> host_tools{};
+  bool fences = false;       ///< They are called in fences.
   TurnId unfinished{};       ///< A turn that was cut off, and is to go on.
   bool thread_gone = false;  ///< Codex has refused to resume the stored one.
 };

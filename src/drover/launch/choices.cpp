@@ -2,6 +2,7 @@
 #include <drover/io/url.hpp>
 #include <drover/launch/choices.hpp>
 #include <drover/launch/environment.hpp>
+#include <drover/messages/backends.hpp>
 #include <drover/messages/schema.hpp>
 #include <drover/messages/text.hpp>
 
@@ -252,6 +253,7 @@ codex::Choices choose(const Settings& settings, const Environment& environment,
     for (auto& root : *session.writable_roots)
       root = existing_folder(settings, root, "writable_roots");
   }
+  check_backend(session);
   check_tools(session.tools);
   if (session.approvals && session.approvals->rules)
     check_rules(*session.approvals->rules, choices.cwd);

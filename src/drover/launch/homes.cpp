@@ -10,8 +10,12 @@ std::string own_home(const SessionId& session) { return "session-" + digest(sess
 
 }  // namespace
 
+std::optional<std::string> shared_group(const SessionSettings& settings) {
+  return settings.backend == Backend::exec ? std::nullopt : settings.group;
+}
+
 std::string home_name(const SessionId& session, const codex::Choices& choices) {
-  const auto& group = choices.given.group;
+  const auto group = shared_group(choices.given);
   const auto& login = choices.provider.endpoint.login;
   auto name = group ? "group-" + digest(*group) : own_home(session);
   if (const auto tenant = tenant_of(session); group && !tenant.empty())

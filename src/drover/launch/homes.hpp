@@ -6,6 +6,9 @@
 
 namespace drover::launch {
 
+/// The group whose home and processes the session shares. `codex exec` shares none.
+std::optional<std::string> shared_group(const SessionSettings& settings);
+
 /// That of a session without a group is its own. Each login and each tenant has other ones.
 std::string home_name(const SessionId& session, const codex::Choices& choices);
 

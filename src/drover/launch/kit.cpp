@@ -9,6 +9,8 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
 namespace drover::launch {
 namespace {
 
@@ -84,14 +86,15 @@ void Kit::build(const Environment& environment) const {
   const auto home = stage.path() / "home";
   furnish({home, home}, codex::home_config(false, {}));
   std::optional<fs::path> native;
-  io::run_command(app_server({home, home}, environment), first_run_deadline,
-                  codex::encode(0, codex::initialize()), [&] {
-                    const auto links = sandbox_links(home);
-                    native = links.empty() ? fs::path() : link_target(links.front());
-                  });
+  const auto first = io::run_command(app_server({home, home}, environment), first_run_deadline,
+                                     codex::encode(0, codex::initialize()), [&] {
+                                       const auto links = sandbox_links(home);
+                                       native =
+                                           links.empty() ? fs::path() : link_target(links.front());
+                                     });
   // A Codex that does not start leaves no template. The session's own start will say why.
-  if (!native) return;
-  if (!native->empty()) link_helpers(*native);
+  if (!native && (first.exit.signal != 0 || !first_run_as_exec({home, home}, environment))) return;
+  if (native && !native->empty()) link_helpers(*native);
 
   auto listing = app_server({home, home}, environment);
   listing.arguments = {binary_, "debug", "models", "--bundled"};
@@ -112,6 +115,17 @@ void Kit::build(const Environment& environment) const {
     fs::rename(file, staged / file.filename());
   }
   fs::rename(staged, folder_ / "template");
+}
+
+/// For a Codex that has no app-server. It sets its home up before it finds that there is no thread.
+bool Kit::first_run_as_exec(const Home& home, const Environment& environment) const {
+  auto command = exec(home, environment);
+  command.arguments.insert(
+      command.arguments.end(),
+      {"--skip-git-repo-check", "resume", "00000000-0000-4000-8000-000000000000", "--", "-"});
+  io::run_command(command, first_run_deadline, "-");
+  return std::ranges::any_of(entries(home.files),
+                             [](const fs::path& file) { return file.extension() == ".sqlite"; });
 }
 
 void Kit::link_helpers(const fs::path& native) const {
@@ -141,6 +155,8 @@ void Kit::furnish(const Home& home, const std::optional<std::string>& config) co
   io::replace_symlink(home.files / "skills", folder_ / "skills");
   if (!config) return;
   const auto file = home.files / "config.toml";
+  // A link is what a crash has left of an `ExecHome`, and may lead anywhere by now.
+  if (fs::is_symlink(file)) fs::remove(file);
   auto current = attempt([&] { return read_file(file, config->size()); });
   if (!current.ok() || current.value() != config) io::replace_file(file, *config);
 }
@@ -170,9 +186,28 @@ io::Command Kit::app_server(const Home& home, Environment environment) const {
   return {{binary_, "app-server"}, std::move(environment), folder_, keeper()};
 }
 
-void Kit::install_shim(const fs::path& home) const {
+io::Command Kit::exec(const Home& home, Environment environment) const {
+  auto command = app_server(home, std::move(environment));
+  command.arguments.back() = "exec";
+  return command;
+}
+
+ExecTraits Kit::exec_traits(const Environment& environment) const {
+  const io::TempDir home(fs::temp_directory_path(), "drover-");
+  auto command = exec({home.path(), home.path()}, environment);
+  command.arguments.emplace_back("--help");
+  const auto help = io::run_command(command, first_run_deadline).output;
+  command.arguments = {binary_, "--version"};
+  const auto output = io::run_command(command, first_run_deadline).output;
+  const auto said = trim(output);
+  return {to_utf8(said.substr(said.rfind(' ') + 1)), help.find("resume") != std::string::npos};
+}
+
+bool Kit::install_shim(const fs::path& home) const {
+  bool found = false;
   for (const auto& link : sandbox_links(home)) {
     const auto native = link_target(link);
+    found |= !native.empty();
     if (native.filename() == "shim" || !fs::exists(native)) continue;
     // A launcher may run another Codex than it did when the kit was made.
     if (native != link_target(helpers() / sandbox_name)) link_helpers(native);
@@ -183,6 +218,7 @@ void Kit::install_shim(const fs::path& home) const {
       if (fs::exists(link)) throw;
     }
   }
+  return found;
 }
 
 }  // namespace drover::launch

@@ -10,6 +10,11 @@ struct Home {
   std::filesystem::path databases;
 };
 
+struct ExecTraits {
+  std::string version;  ///< Empty if Codex does not say.
+  bool resumes = false;
+};
+
 /// What all homes of one Codex binary share, made once and kept beside the installations:
 ///
 ///     bin/       Codex's helpers, where commands can see them: its own links are in the home
@@ -40,11 +45,19 @@ class Kit {
 
   io::Command app_server(const Home& home, Environment environment) const;
 
-  /// Puts the shim in place of the sandbox link that a running Codex has made in `home`.
-  void install_shim(const std::filesystem::path& home) const;
+  /// The same for `codex exec`, before the arguments of one run.
+  io::Command exec(const Home& home, Environment environment) const;
+
+  /// Runs Codex twice to ask.
+  ExecTraits exec_traits(const Environment& environment) const;
+
+  /// Puts the shim in place of the sandbox link that a running Codex has made in `home`, and tells
+  /// whether there was one.
+  bool install_shim(const std::filesystem::path& home) const;
 
  private:
   void build(const Environment& environment) const;
+  bool first_run_as_exec(const Home& home, const Environment& environment) const;
   void settle_in(const std::filesystem::path& home) const;
   void link_helpers(const std::filesystem::path& native) const;
 

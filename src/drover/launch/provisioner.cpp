@@ -1,8 +1,10 @@
 #include <drover/codex/catalog.hpp>
+#include <drover/codex/fence.hpp>
 #include <drover/codex/shell.hpp>
 #include <drover/io/files.hpp>
 #include <drover/io/network.hpp>
 #include <drover/launch/environment.hpp>
+#include <drover/launch/exec_home.hpp>
 #include <drover/launch/grant.hpp>
 #include <drover/launch/homes.hpp>
 #include <drover/launch/install.hpp>
@@ -10,6 +12,7 @@
 #include <drover/launch/provisioner.hpp>
 #include <drover/launch/trust_roots.hpp>
 #include <drover/launch/workspace.hpp>
+#include <drover/messages/backends.hpp>
 #include <drover/messages/policy.hpp>
 #include <drover/messages/text.hpp>
 
@@ -53,6 +56,7 @@ class LocalProvisioner final : public Provisioner {
   ThreadPlan plan(const SessionId& session, const codex::Choices& choices) override {
     const auto helpers = kit().helpers();
     refuse_moved_folders(choices);
+    if (choices.given.backend == Backend::exec) check_exec(choices, exec_traits());
     codex::Surroundings around{.session = session};
     around.confinement = confine(settings_, environment_, choices);
     around.trusted = project_trust(settings_, choices.cwd);
@@ -95,13 +99,21 @@ class LocalProvisioner final : public Provisioner {
                             host.shared ? "narenas:1" : "narenas:1,tcache:false");
     if (!host.shared) environment.try_emplace("TOKIO_WORKER_THREADS", "1");
     if (!host.reaches_out) trim_environment(host, environment);
-    auto command = kit().app_server(home, std::move(environment));
+    const bool is_exec = host.backend == Backend::exec;
+    auto command = is_exec ? kit().exec(home, std::move(environment))
+                           : kit().app_server(home, std::move(environment));
     // Older versions take a catalog only for the whole process.
     if (!host.catalog.empty())
       command.arguments.insert(
-          command.arguments.begin() + 1,
+          command.arguments.begin() + (is_exec ? 2 : 1),
           {"-c", "model_catalog_json=" + json_string(host.catalog.string()).text});
     return command;
+  }
+
+  std::shared_ptr<ExecHome> prepare_exec(const HostSpec& host) override {
+    return std::make_shared<ExecHome>(kit(), home_at(settings_, host.home), prepare(host),
+                                      codex::home_settings(!host.login.empty(), host.url),
+                                      exec_traits().version);
   }
 
   const std::vector<Model>& models() override {
@@ -170,6 +182,13 @@ class LocalProvisioner final : public Provisioner {
     return *kit_;
   }
 
+  ExecTraits exec_traits() {
+    const auto& ready = kit();
+    const std::lock_guard lock(mutex_);
+    if (exec_traits_.version.empty()) exec_traits_ = ready.exec_traits(host_environment());
+    return exec_traits_;
+  }
+
   fs::path grants(const SessionId& session, const codex::Choices& choices) const {
     return home_at(settings_, home_name(session, choices)).files / "grants";
   }
@@ -222,16 +241,21 @@ class LocalProvisioner final : public Provisioner {
                                   const codex::Surroundings& around) {
     auto text = choices.given.instructions.value_or(
         JsonView(choices.given.config.text)["developer_instructions"].text());
+    const auto add = [&](const std::string& more) {
+      if (!text.empty() && !more.empty()) text += "\n\n";
+      text += more;
+    };
     // Codex reads no AGENTS.md in a project that it does not trust.
-    if (around.trusted.at(choices.cwd) || choices.given.environment == Execution::none) return text;
-    const auto project = project_instructions(choices, around.confinement.hidden);
-    if (!text.empty() && !project.empty()) text += "\n\n";
-    return text + project;
+    if (!around.trusted.at(choices.cwd) && choices.given.environment != Execution::none)
+      add(project_instructions(choices, around.confinement.hidden));
+    if (transport_of(choices.given) == ToolTransport::fence)
+      add(codex::fence_instructions(choices.given.tools));
+    return text;
   }
 
   HostSpec host_for(const SessionId& session, const codex::Choices& choices, bool trusts_any) {
     HostSpec host{.home = home_name(session, choices),
-                  .shared = choices.given.group.has_value(),
+                  .shared = shared_group(choices.given).has_value(),
                   .login = choices.provider.endpoint.login,
                   .url = choices.provider.base_url,
                   .environment = codex_environment(choices.given.env, settings_)};
@@ -240,6 +264,7 @@ class LocalProvisioner final : public Provisioner {
                        fs::exists("/etc/codex/managed_config.toml");
 
     const auto& given = choices.given;
+    host.backend = backend_of(given);
     host.has_own_servers = given.mcp_servers.has_value();
     if (given.environment == Execution::none) host.environment["CODEX_EXEC_SERVER_URL"] = "none";
     if (given.verbosity || given.code_mode == false) {
@@ -263,12 +288,21 @@ class LocalProvisioner final : public Provisioner {
   std::optional<io::TempDir> temp_dir_;
   std::optional<Kit> kit_;
   std::vector<Model> models_;
+  ExecTraits exec_traits_;
 };
 
 }  // namespace
 
 std::unique_ptr<Provisioner> local_provisioner(Settings settings, Environment environment) {
   return std::make_unique<LocalProvisioner>(std::move(settings), std::move(environment));
+}
+
+std::optional<Error> version_mismatch(const CodexSettings& wanted, std::string_view version) {
+  const auto& required = wanted.require_version == "true" ? wanted.version : wanted.require_version;
+  if (required.empty() || required == version) return std::nullopt;
+  return Error{
+      ErrorCode::version_mismatch,
+      fmt::format("Codex is version {}, but codex.require_version asks for {}", version, required)};
 }
 
 void check_codex(const Settings& settings) {

@@ -7,6 +7,8 @@
 
 namespace drover::launch {
 
+class ExecHome;
+
 /// All that sets one Codex process apart from another. Sessions share one only if theirs are equal.
 struct HostSpec {
   std::string home;  ///< A folder's name; that of a session without a group is its own.
@@ -19,6 +21,8 @@ struct HostSpec {
   bool has_own_servers = false;   ///< Its sessions have typed MCP servers.
   std::string cell;     ///< Keeps sessions that may have crashed a process apart from the others.
   bool upkeep = false;  ///< It only deletes threads, and leaves the home's settings as they are.
+
+  Backend backend = Backend::app_server;
 
   friend auto operator<=>(const HostSpec&, const HostSpec&) = default;
 };
@@ -43,6 +47,9 @@ class Provisioner {
   /// Readies the host's home, and gives the command that starts it.
   virtual io::Command prepare(const HostSpec& host) = 0;
 
+  /// The same for a host that runs `codex exec`.
+  virtual std::shared_ptr<ExecHome> prepare_exec(const HostSpec& host) = 0;
+
   /// Finishes with a host that has answered `initialize`.
   virtual void adopt(const HostSpec& host) = 0;
 
@@ -65,6 +72,8 @@ class Provisioner {
 
 /// `settings` must have its folders chosen.
 std::unique_ptr<Provisioner> local_provisioner(Settings settings, Environment environment);
+
+std::optional<Error> version_mismatch(const CodexSettings& wanted, std::string_view version);
 
 /// Throws unless `settings` choose a Codex that is there or can be installed.
 void check_codex(const Settings& settings);

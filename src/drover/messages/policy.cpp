@@ -58,6 +58,26 @@ bool gates_commands(const SessionSettings& settings) {
          });
 }
 
+bool gates_mcp_calls(const SessionSettings& settings) {
+  const auto approvals = settings.approvals.value_or(Approvals{});
+  const auto may_refuse = [](const Rule& rule) {
+    constexpr std::string_view prefix = "mcp.";
+    const auto wildcard = rule.tool.find_first_of("*?[\\");
+    return rule.permission != Permission::allow &&
+           (rule.tool.starts_with(prefix) ||
+            (wildcard != std::string::npos && prefix.starts_with(rule.tool.substr(0, wildcard))));
+  };
+  const bool by_policy =
+      approvals.by_default.value_or(DefaultPermission::allow) != DefaultPermission::allow ||
+      std::ranges::any_of(approvals.rules.value_or(std::vector<Rule>{}), may_refuse);
+  if (!settings.mcp_servers)
+    return by_policy && JsonView(settings.config.text)["mcp_servers"].exists();
+  return std::ranges::any_of(*settings.mcp_servers, [&](const auto& entry) {
+    const auto own = entry.second.permission;
+    return own == Permission::ask || (by_policy && own != Permission::deny);
+  });
+}
+
 bool answers_approvals(const SessionSettings& settings) {
   const auto asks = [](const auto& server) { return server.second.permission == Permission::ask; };
   return settings.answers_approvals.value_or(

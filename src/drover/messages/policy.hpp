@@ -23,6 +23,9 @@ std::optional<Permission> judge(const Subject& subject, const SessionSettings& s
 /// Whether a command or a patch within the sandbox can be refused, so that Codex must ask for each.
 bool gates_commands(const SessionSettings& settings);
 
+/// Whether a call to an MCP server that is started can be refused.
+bool gates_mcp_calls(const SessionSettings& settings);
+
 bool answers_approvals(const SessionSettings& settings);
 
 /// Every text among a call's arguments. No one of them will do: the model chooses their order.

@@ -61,6 +61,12 @@ constexpr auto names_of(Execution /*tag*/) {
   return std::to_array<std::string_view>({"local", "none"});
 }
 
+/// How Codex is run: as a server that holds the thread, or as one `codex exec` for each prompt.
+enum class Backend : std::uint8_t { app_server, exec };
+constexpr auto names_of(Backend /*tag*/) {
+  return std::to_array<std::string_view>({"app-server", "exec"});
+}
+
 /// What is unset comes from the session's earlier settings, then from `Settings::session`.
 struct SessionSettings {
   std::optional<std::string> model{};
@@ -84,7 +90,9 @@ struct SessionSettings {
   std::optional<Verbosity> verbosity{};
   std::optional<Execution> environment{};
   std::optional<Approvals> approvals{};
+  std::optional<Backend> backend{};
   std::optional<ToolTransport> tool_transport{};
+  std::optional<std::size_t> tool_rounds{};        ///< Of fenced calls, in one turn.
   std::optional<std::size_t> tool_output_bytes{};  ///< Past it, the model sees a part of a result.
 
   // These may hold secrets or code, so the journal does not keep them.

@@ -27,7 +27,9 @@ void stored_fields(const Visit& visit, Sessions&... x) {
   visit("verbosity", x.verbosity...);
   visit("environment", x.environment...);
   visit("approvals", x.approvals...);
+  visit("backend", x.backend...);
   visit("tool_transport", x.tool_transport...);
+  visit("tool_rounds", x.tool_rounds...);
   visit("tool_output_bytes", x.tool_output_bytes...);
 }
 

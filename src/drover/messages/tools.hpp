@@ -36,9 +36,9 @@ struct Approvals {
   std::optional<std::vector<Rule>> rules{};
 };
 
-enum class ToolTransport : std::uint8_t { dynamic, mcp };
+enum class ToolTransport : std::uint8_t { dynamic, mcp, fence };
 constexpr auto names_of(ToolTransport /*tag*/) {
-  return std::to_array<std::string_view>({"dynamic", "mcp"});
+  return std::to_array<std::string_view>({"dynamic", "mcp", "fence"});
 }
 
 /// The longest result of a host tool.

@@ -8,6 +8,8 @@ namespace {
 
 constexpr std::string_view script_prefix = "script:";
 constexpr std::string_view compaction_prefix = "You are performing a CONTEXT CHECKPOINT COMPACTION";
+constexpr std::string_view results_prefix = "```tool_result";
+constexpr std::string_view record_ending = "</earlier_conversation>\n\n";
 constexpr std::size_t max_example_depth = 16;
 
 bool is_codexs_own(std::string_view text) {
@@ -33,14 +35,29 @@ struct Conversation {
         const auto parts = item["content"].items();
         // Codex writes some messages of its own, between tags.
         if (parts.empty() || is_codexs_own(parts.back()["text"].text())) continue;
-        prompt = parts.back()["text"].text() + parts.back()["encrypted_content"].text();
-        tool_output.reset();
-        tool_steps = 0;
+        take_prompt(parts.back()["text"].text() + parts.back()["encrypted_content"].text());
       } else if (is_output) {
         tool_output = item["output"].text();
         for (const auto& part : item["output"].items()) *tool_output += part["text"].text();
       }
     }
+  }
+
+  void take_prompt(std::string text) {
+    if (text.starts_with(results_prefix)) {
+      tool_output = std::move(text);
+      ++tool_steps;
+      return;
+    }
+    // `codex exec` is given a history before the prompt.
+    if (const auto end = text.find(record_ending); end != std::string::npos) {
+      constexpr std::string_view answer = "\n{\"role\":\"assistant\"";
+      for (auto at = text.find(answer); at < end; at = text.find(answer, at + 1)) ++answers;
+      text.erase(0, end + record_ending.size());
+    }
+    prompt = std::move(text);
+    tool_output.reset();
+    tool_steps = 0;
   }
 
   std::size_t answers = 0;
@@ -158,6 +175,18 @@ class Response {
   std::string body_;
 };
 
+/// A message that calls a host tool, in deltas that split its markers.
+std::vector<std::string> fenced(const JsonView& step) {
+  JsonWriter call;
+  call.add("name", step["fence"].text());
+  if (step["arguments"].exists()) call.add("arguments", step["arguments"].copy());
+  const auto text = call.done().text;
+  std::vector<std::string> pieces{"Calling.\n"};
+  for (auto left = step["calls"].integer().value_or(1); left > 0; --left)
+    pieces.insert(pieces.end(), {"`", "``tool", "_call\n", text, "\n``", "`\n"});
+  return pieces;
+}
+
 HttpReply perform(const JsonView& step, Response response, bool hangs) {
   if (const auto status = step["status"].integer()) {
     const auto body = step["body"];
@@ -170,6 +199,7 @@ HttpReply perform(const JsonView& step, Response response, bool hangs) {
     const auto times = static_cast<std::size_t>(step["times"].integer().value_or(1));
     response.message(std::vector(times, step["say"].text()));
   }
+  if (step["fence"].exists()) response.message(fenced(step));
   if (step["run"].exists())
     response.call("exec_command", JsonWriter().add("cmd", step["run"].text()).done());
   if (step["patch"].exists()) response.custom_call("apply_patch", step["patch"].text());

@@ -81,7 +81,8 @@ class Pool {
   }
 
   caf::actor start_host(const launch::HostSpec& spec) {
-    auto actor = spawn_host(self_.system(), services_, spec);
+    const auto start = spec.backend == Backend::exec ? spawn_exec_host : spawn_host;
+    auto actor = start(self_.system(), services_, spec);
     hosts_.emplace(actor, Host{spec});
     open_.emplace(spec, actor);
     self_.watch(actor, [this, actor](const auto&) {

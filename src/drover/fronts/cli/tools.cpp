@@ -5,10 +5,35 @@
 #include <drover/fronts/cli/interrupts.hpp>
 #include <drover/fronts/cli/terminal.hpp>
 #include <drover/io/url.hpp>
+#include <drover/messages/backends.hpp>
 
 #include <fmt/format.h>
 
 namespace drover::cli {
+namespace {
+
+RawJson features_by_backend() {
+  JsonWriter out;
+  for (const auto backend : {Backend::app_server, Backend::exec}) {
+    std::vector<std::string> names;
+    for (const auto& support : backend_support()) {
+      if (support.on(backend)) names.emplace_back(support.name);
+    }
+    out.add(name_of(backend), json_strings(names));
+  }
+  return out.done();
+}
+
+void print_backends() {
+  constexpr std::string_view row = "{:<18} {:<10}  {:<4}  {}\n";
+  print('\n' + fmt::format(row, "BACKEND FEATURE", "APP-SERVER", "EXEC", "MEANING"));
+  for (const auto& support : backend_support()) {
+    print(fmt::format(row, support.name, support.on(Backend::app_server) ? "yes" : "no",
+                      support.on(Backend::exec) ? "yes" : "no", support.meaning));
+  }
+}
+
+}  // namespace
 
 int install(const CommonOptions& common, const InstallOptions& options) {
   auto settings = Setup(common).settings();
@@ -31,6 +56,7 @@ int list_models(const CommonOptions& common, bool as_json) {
       print(out.add("verbosity", model.has_verbosity)
                 .add("code_mode", model.code_mode)
                 .add("hidden", model.hidden)
+                .add("backends", features_by_backend())
                 .done()
                 .text +
             '\n');
@@ -40,6 +66,7 @@ int list_models(const CommonOptions& common, bool as_json) {
                                   model.code_mode ? "yes" : "no", fmt::join(model.efforts, ", "))));
     }
   }
+  if (!as_json) print_backends();
   return exit_ok;
 }
 
