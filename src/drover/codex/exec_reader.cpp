@@ -15,8 +15,9 @@ constexpr std::size_t excerpt_bytes = 200;
 std::string camel_case(std::string_view name) {
   std::string result;
   bool raise = false;
-  for (const unsigned char c : name) {
-    if (c != '_') result += static_cast<char>(raise ? std::toupper(c) : c);
+  for (const char c : name) {
+    if (c != '_')
+      result += raise ? static_cast<char>(std::toupper(static_cast<unsigned char>(c))) : c;
     raise = c == '_';
   }
   return result;
