@@ -160,12 +160,14 @@ TEST_CASE_METHOD(Exec, "exec is cancelled with all that it started, and recovere
   session->cancel().get();
   CHECK(cancelled.get().status == TurnStatus::interrupted);
   CHECK(sleeper.count() == 0);
+  recorder.await("turn.finished");
   CHECK_FALSE(only<ToolResult>(recorder.events()).ok);
 
   auto crashed = session->submit(script(step));
   recorder.await("tool.call", 2);
   kill_codex(state);
   CHECK_THAT(crashed.get().text, Contains("Go on with the task"));
+  recorder.await("turn.finished", 2);
   CHECK(notices(recorder.events(), "recovered").at(0).calls.size() == 1);
   CHECK(notices(recorder.events(), "rebuilt").empty());
   CHECK_THAT(last_request(), Contains("outcome is unknown"));

@@ -138,6 +138,7 @@ TEST_CASE_METHOD(Fenced, "a round that had its results is not run again when Cod
   kill_codex(state);
   CHECK(outcome.get().text == "Sunny.");
   CHECK(runs == 1);
+  recorder.await("turn.finished");
   CHECK(notices(recorder.events(), "recovered").at(0).calls.empty());
 }
 

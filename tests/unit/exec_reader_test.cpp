@@ -109,10 +109,14 @@ TEST_CASE("the older shapes give the same") {
 }
 
 TEST_CASE("output in no known shape is never a success") {
-  for (const auto& output :
-       {std::string(), std::string("hello\n"), std::string("{'kind':'answer'}"), opening + answer,
-        opening + item("completed", "'id':'a','type':'reply','text':'hi'") + ending,
-        old("'type':'task_started'"), opening + "{'type':\n" + answer + ending}) {
+  const Strings outputs{"",
+                        "hello\n",
+                        "{'kind':'answer'}",
+                        opening + answer,
+                        opening + item("completed", "'id':'a','type':'reply','text':'hi'") + ending,
+                        old("'type':'task_started'"),
+                        opening + "{'type':\n" + answer + ending};
+  for (const auto& output : outputs) {
     CAPTURE(output);
     const Run run({output});
     CHECK(run.failure.value_or(Error{}).code == ErrorCode::protocol_error);
@@ -122,7 +126,8 @@ TEST_CASE("output in no known shape is never a success") {
 }
 
 TEST_CASE("a resume that names another thread, or none, is an error") {
-  for (const auto& output : {opening + answer + ending, answer + ending, ending}) {
+  const Strings outputs{opening + answer + ending, answer + ending, ending};
+  for (const auto& output : outputs) {
     const Run run({output}, {}, "11a2e139-7d57-73c0-9ab8-a81cd26b9400");
     CHECK(run.failure.value_or(Error{}).code == ErrorCode::history_lost);
     CHECK(run.events.empty());

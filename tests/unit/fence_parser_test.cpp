@@ -66,7 +66,8 @@ TEST_CASE("no split of a message changes its events, its answer or its calls") {
         text.substr(0, only_deltas ? text.size() : text.rfind('\n', dice.below(40)) + 1);
     std::string piece;
     for (const auto& part : dice.pieces(sent, 5)) {
-      if (!is_utf8(piece += part)) continue;
+      piece += part;
+      if (!is_utf8(piece)) continue;
       notify("item/agentMessage/delta",
              JsonWriter().add("itemId", "m").add("delta", std::exchange(piece, {})));
     }
