@@ -1,7 +1,7 @@
 #include <drover/io/database.hpp>
 #include <drover/io/journal.hpp>
 
-#include <support/checks.hpp>
+#include <support/world.hpp>
 
 using namespace drover;
 using namespace drover::test;
@@ -34,18 +34,51 @@ TEST_CASE("a newer format is refused untouched") {
   CHECK(digest(contents(file)) == before);
 }
 
-TEST_CASE("format 1 opens whole") {
+TEST_CASE("every format opens whole") {
+  const int format = GENERATE(range(1, io::state_format + 1));
   const Scratch state;
   io::Database(state / "journal.sqlite")
       .connection()
-      .exec(contents(DROVER_SOURCE_DIR "/tests/formats/1.sql"));
+      .exec(contents(fmt::format(DROVER_SOURCE_DIR "/tests/formats/{}.sql", format)));
   io::Store store(state.path());
   const auto claim = store.claim({"kept"}, store.settings(store.key_of({"kept"})));
   CHECK(claim.turns.size() == 1);
   CHECK(store.history(claim.key, {"t1"}).size() == 2);
   const auto events = store.events({"kept"}, 0, 1U << 20U);
   require_gapless(events);
+  CHECK(joined<TextDelta>(events) == only<TurnFinished>(events).text);
   CHECK(only<TurnFinished>(events).text == "Scripted answer 1 to: hello");
+}
+
+TEST_CASE(
+    "sessions that are written side by side read back from any cursor, and go without a trace") {
+  Dice dice(GENERATE(range(0U, 5U)));
+  const Scratch state;
+  io::Store store(state.path());
+  std::map<std::string, Strings> written;
+  store.transact([&] {
+    for (const char* id : {"a", "b", "c"}) store.create({id}, {"{}"});
+    for (int count = 0; count < 600; ++count) {
+      const SessionId id{std::string(1, static_cast<char>('a' + dice.below(3)))};
+      Event event{dice.below(40) == 0 ? Event::Body(StepFinished{})
+                                      : TextDelta{"m", "said by " + id.value}};
+      stamp(event, id, store.last_seq(store.key_of(id)) + 1);
+      store.add_event(store.key_of(id), event);
+      written[id.value].push_back(event.json);
+    }
+    store.erase(store.key_of({"b"}));
+  });
+  CHECK(files_holding(state.path(), "said by b").empty());
+  for (const char* id : {"a", "c"}) {
+    for (std::size_t after = 0; after <= written[id].size(); ++after) {
+      const auto events = store.events({id}, after, 1 + dice.below(30'000), dice.below(2) == 0);
+      REQUIRE(events.empty() == (after == written[id].size()));
+      std::size_t seq = after;
+      REQUIRE(std::ranges::all_of(events, [&](const Event& event) {
+        return event.json == written[id].at(seq++) && event.seq == seq;
+      }));
+    }
+  }
 }
 
 TEST_CASE("work shares a commit, and a large backlog holds readers of Codex back") {

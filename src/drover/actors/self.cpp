@@ -14,7 +14,7 @@ Self::Self(caf::actor_config& config) : caf::event_based_actor(config) {
         auto& content = view.content();
         if (content.match_elements<Invoke>()) {
           content.get_mutable_as<Invoke>(0).job();
-          return caf::message{};
+          return caf::delegated<caf::message>{};
         }
         io::log_error("an actor got a message that it does not know");
         return caf::sec::unexpected_message;

@@ -244,9 +244,7 @@ class Stream {
           for (const auto& note : rows->notes) store.add_note(key, note);
           return Done{};
         },
-        [broken = broken_, then = self_.callback([this](const Result<Done>& done) {
-          on_committed(done);
-        })](const Result<Done>& done) {
+        [broken = broken_, then = report_commit_](const Result<Done>& done) {
           *broken = *broken || !done.ok();
           then(done);
         },
@@ -322,6 +320,8 @@ class Stream {
   EventRing ring_;
   std::vector<Reader> readers_;  ///< Each has at most one request open.
   bool stopping_ = false;
+  std::function<void(Result<Done>)> report_commit_ =
+      self_.callback([this](const Result<Done>& done) { on_committed(done); });
 };
 
 }  // namespace

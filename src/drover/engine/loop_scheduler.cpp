@@ -16,10 +16,9 @@ class LoopScheduler final : public caf::scheduler::abstract_coordinator {
       : abstract_coordinator(home), loop_(loop), unit_(*this) {}
 
   void enqueue(caf::resumable* job) override {
-    loop_.post([this, job] {
-      if (job->resume(&unit_, max_messages) == caf::resumable::resume_later) return enqueue(job);
-      intrusive_ptr_release(job);
-    });
+    const std::lock_guard lock(mutex_);
+    ready_.push_back(job);
+    if (ready_.size() == 1) loop_.post([this] { run_ready(); });
   }
 
   caf::actor_clock& clock() noexcept override { return clock_; }
@@ -39,6 +38,20 @@ class LoopScheduler final : public caf::scheduler::abstract_coordinator {
   }
 
  private:
+  /// Actors that become ready meanwhile wait behind the loop's other work.
+  void run_ready() {
+    {
+      const std::lock_guard lock(mutex_);
+      running_.swap(ready_);
+    }
+    for (auto* job : running_) {
+      job->resume(&unit_, max_messages) == caf::resumable::resume_later
+          ? enqueue(job)
+          : intrusive_ptr_release(job);
+    }
+    running_.clear();
+  }
+
   class Unit final : public caf::execution_unit {
    public:
     explicit Unit(LoopScheduler& owner) : execution_unit(&owner.system()), owner_(owner) {}
@@ -50,6 +63,9 @@ class LoopScheduler final : public caf::scheduler::abstract_coordinator {
 
   io::Loop& loop_;
   Unit unit_;
+  std::mutex mutex_;
+  std::vector<caf::resumable*> ready_;
+  std::vector<caf::resumable*> running_;
   caf::detail::thread_safe_actor_clock clock_;
   std::thread clock_thread_;
 };

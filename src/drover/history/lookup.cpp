@@ -14,13 +14,10 @@ Error no_such_call(const std::string& call) {
 template <class T>
 std::optional<T> last(io::Store& store, io::SessionKey session, const std::string& id) {
   std::optional<T> found;
-  store.scan(
-      session, 0,
-      [&](const Event& event) {
-        if (const auto* body = event.as<T>(); body != nullptr && body->id == id) found = *body;
-        return true;
-      },
-      json_string(T::type).text);
+  store.scan(session, 0, T::type, [&](const Event& event) {
+    if (event.as<T>()->id == id) found = *event.as<T>();
+    return true;
+  });
   return found;
 }
 
@@ -32,14 +29,11 @@ TurnReport report_turn(io::Store& store, const DescribeTurn& request) {
   const auto work = codex::parse_work(store.prompt(key, request.turn));
   for (const auto& item : JsonView(work.input.text).items()) report.prompt += item["text"].text();
   if (!report.info.status) return report;
-  store.scan(
-      key, std::max(report.info.seq, report.info.started),
-      [&](Event event) {
-        if (event.as<TurnFinished>() != nullptr && event.turn == request.turn)
-          report.finished = std::move(event);
-        return !report.finished;
-      },
-      json_string(TurnFinished::type).text);
+  store.scan(key, std::max(report.info.seq, report.info.started), TurnFinished::type,
+             [&](Event event) {
+               if (event.turn == request.turn) report.finished = std::move(event);
+               return !report.finished;
+             });
   return report;
 }
 

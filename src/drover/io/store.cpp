@@ -6,12 +6,15 @@
 #include <fcntl.h>
 #include <fmt/core.h>
 
+#include <ranges>
+
 namespace drover::io {
 namespace {
 
 constexpr int busy_milliseconds = 30'000;
 
-constexpr const char* tables = R"(
+/// Each takes the journal from one format to the next.
+constexpr std::array<const char*, state_format> migrations{R"(
   CREATE TABLE sessions (
     key INTEGER PRIMARY KEY AUTOINCREMENT,
     id TEXT NOT NULL UNIQUE,
@@ -44,7 +47,12 @@ constexpr const char* tables = R"(
   CREATE TABLE threads (
     session INTEGER NOT NULL, id TEXT NOT NULL, home TEXT NOT NULL, rollout TEXT NOT NULL,
     shape TEXT NOT NULL, live INTEGER NOT NULL, PRIMARY KEY (session, id)) WITHOUT ROWID;
-)";
+)",
+                                                           R"(
+  ALTER TABLE events ADD pieces INTEGER NOT NULL DEFAULT 0;
+  CREATE TABLE pieces (key INTEGER PRIMARY KEY, earlier INTEGER NOT NULL, event TEXT NOT NULL);
+  CREATE TABLE chains (session INTEGER PRIMARY KEY, last INTEGER NOT NULL, seq INTEGER NOT NULL);
+)"};
 
 Failure storage_failure(const fs::path& file, const SQLite::Exception& error) {
   return {ErrorCode::storage_error, fmt::format("{}: {}", file.string(), error.what())};
@@ -78,11 +86,11 @@ Store::Store(const fs::path& state_dir, bool on_mount) : file_(state_dir / "jour
     } else if (format == 0) {
       connection.exec("PRAGMA journal_mode = WAL");
     }
-    if (format == 0) {
-      transact([&] {
-        connection.exec(fmt::format("{} PRAGMA user_version = {}", tables, state_format));
-      });
-    }
+    if (format == state_format) return;
+    transact([&] {
+      for (const char* step : migrations | std::views::drop(format)) connection.exec(step);
+      connection.exec(fmt::format("PRAGMA user_version = {}", state_format));
+    });
   } catch (const SQLite::Exception& error) {
     throw storage_failure(file_, error);
   }
@@ -223,9 +231,10 @@ void Store::set_cancel_request(SessionKey session, bool asked, const std::string
 void Store::erase(SessionKey session) {
   auto& connection = database_->connection();
   connection.exec("PRAGMA secure_delete = ON");
+  erase_pieces(session);
   const auto key = static_cast<std::int64_t>(session);
-  for (const char* table :
-       {"turns", "prompts", "inputs", "events", "attempts", "history", "messages", "threads"}) {
+  for (const char* table : {"turns", "prompts", "inputs", "events", "chains", "attempts", "history",
+                            "messages", "threads"}) {
     connection.exec(fmt::format("DELETE FROM {} WHERE session = {}", table, key));
   }
   database_->run("DELETE FROM sessions WHERE key = ?", session);

@@ -11,7 +11,7 @@ namespace drover::io {
 class Database;
 
 /// The layout of the state folder and its journal. A newer one is refused untouched.
-inline constexpr int state_format = 1;
+inline constexpr int state_format = 2;
 
 /// The engine that claims a session.
 struct Claimant {
@@ -149,10 +149,12 @@ class Store {
   std::vector<Event> events(const SessionId& session, std::uint64_t after, std::size_t max_bytes,
                             bool as_text = false);
 
-  /// Gives `visit` the events behind `after` for as long as it returns true. With `holding`, only
-  /// those whose JSON has that text.
-  void scan(SessionKey session, std::uint64_t after, const std::function<bool(Event)>& visit,
-            const std::string& holding = {});
+  /// Gives `visit` the events behind `after` for as long as it returns true.
+  void scan(SessionKey session, std::uint64_t after, const std::function<bool(Event)>& visit);
+
+  /// The same for one type, which must not be a piece of text.
+  void scan(SessionKey session, std::uint64_t after, std::string_view type,
+            const std::function<bool(Event)>& visit);
 
   void add_input(SessionKey session, const StoredInput& input);
   std::vector<StoredInput> inputs(SessionKey session, const TurnId& turn);
@@ -178,6 +180,13 @@ class Store {
   std::vector<StoredThread> threads(SessionKey session);
 
  private:
+  void append(SessionKey session, const Event& event);
+  void erase_pieces(SessionKey session);
+
+  /// Gives `visit` the JSON of each event behind `after`, for as long as it returns true.
+  void read_log(SessionKey session, std::uint64_t after,
+                const std::function<bool(std::string)>& visit);
+
   fs::path file_;
   std::unique_ptr<Database> database_;
   std::shared_ptr<OwnerLocks> owners_;

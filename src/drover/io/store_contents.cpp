@@ -47,7 +47,7 @@ RawJson Store::prompt(SessionKey session, const TurnId& turn) {
 }
 
 void Store::add_event(SessionKey session, const Event& event) {
-  database_->run("INSERT INTO events VALUES (?, ?, ?)", session, event.seq, event.json);
+  append(session, event);
   if (event.as<TurnStarted>() != nullptr) {
     database_->run("UPDATE turns SET started = ? WHERE session = ? AND id = ?", event.seq, session,
                    event.turn.value);
@@ -60,34 +60,6 @@ void Store::add_event(SessionKey session, const Event& event) {
   } else if (const auto* receipt = event.as<InputReceipt>()) {
     database_->run("UPDATE inputs SET status = ? WHERE session = ? AND id = ?",
                    std::string(name_of(receipt->status)), session, receipt->id);
-  }
-}
-
-std::uint64_t Store::last_seq(SessionKey session) {
-  return static_cast<std::uint64_t>(
-      database_->integer("SELECT max(seq) FROM events WHERE session = ?", session));
-}
-
-std::vector<Event> Store::events(const SessionId& session, std::uint64_t after,
-                                 std::size_t max_bytes, bool as_text) {
-  auto rows =
-      database_->query("SELECT event FROM events WHERE session = ? AND seq > ? ORDER BY seq",
-                       key_of(session), after);
-  std::vector<Event> events;
-  for (std::size_t bytes = 0; bytes < max_bytes && rows.next();
-       bytes += events.back().json.size()) {
-    events.push_back(as_text ? Event{.seq = ++after, .json = rows.text(0)}
-                             : parse_event(rows.text(0)));
-  }
-  return events;
-}
-
-void Store::scan(SessionKey session, std::uint64_t after, const std::function<bool(Event)>& visit,
-                 const std::string& holding) {
-  auto rows = database_->query(
-      "SELECT event FROM events WHERE session = ? AND seq > ? AND instr(event, ?) ORDER BY seq",
-      session, after, holding);
-  while (rows.next() && visit(parse_event(rows.text(0)))) {
   }
 }
 

@@ -1,6 +1,7 @@
 #include <drover/fronts/http/feeds.hpp>
 
 #include <algorithm>
+#include <ranges>
 
 namespace drover::http {
 namespace {
@@ -42,7 +43,7 @@ std::shared_ptr<Subscription> Feeds::subscribe(const SessionId& session, std::ui
                                                bool follow, Sink& sink) {
   auto reader = std::make_shared<Subscription>(Subscription{session, after, follow, sink});
   const bool is_first = topics_.empty();
-  auto& readers = topics_[session];
+  auto& readers = topics_[session.value];
   if (readers.size() == readers.capacity())
     std::erase_if(readers, [](const auto& other) { return other.expired(); });
   readers.push_back(reader);
@@ -52,7 +53,7 @@ std::shared_ptr<Subscription> Feeds::subscribe(const SessionId& session, std::ui
 }
 
 void Feeds::publish(const SessionId& session, const std::vector<Event>& events) {
-  const auto topic = topics_.find(session);
+  const auto topic = topics_.find(session.value);
   if (topic == topics_.end()) return;
   for (const auto& entry : topic->second) {
     const auto reader = entry.lock();
@@ -106,7 +107,7 @@ void Feeds::resume(Sink& sink) {
 }
 
 void Feeds::end(const SessionId& session) {
-  const auto topic = topics_.extract(session);
+  const auto topic = topics_.extract(session.value);
   if (!topic) return;
   for (const auto& entry : topic.mapped()) {
     if (const auto reader = entry.lock()) reader->end();
@@ -114,7 +115,7 @@ void Feeds::end(const SessionId& session) {
 }
 
 void Feeds::end_all() {
-  while (!topics_.empty()) end(SessionId(topics_.begin()->first));
+  while (!topics_.empty()) end({topics_.begin()->first});
   round_.cancel();
 }
 
@@ -131,9 +132,12 @@ void Feeds::plan_round() {
 }
 
 void Feeds::make_round() {
-  auto topic = topics_.upper_bound(visited_);
-  for (std::size_t count = 0; topic != topics_.end() && count < visits_at_once; ++count) {
-    visited_ = topic->first;
+  if (to_visit_.empty())
+    std::ranges::copy(std::views::keys(topics_), std::back_inserter(to_visit_));
+  for (std::size_t count = 0; !to_visit_.empty() && count < visits_at_once;
+       ++count, to_visit_.pop_back()) {
+    const auto topic = topics_.find(to_visit_.back());
+    if (topic == topics_.end()) continue;
     std::erase_if(topic->second, [](const auto& entry) { return entry.expired(); });
     for (const auto& entry : topic->second) {
       const auto reader = entry.lock();
@@ -141,9 +145,8 @@ void Feeds::make_round() {
       if (std::exchange(reader->is_quiet, true)) reader->sink.keep_alive();
       if (!is_open_(reader->session)) catch_up(reader);
     }
-    topic = topic->second.empty() ? topics_.erase(topic) : std::next(topic);
+    if (topic->second.empty()) topics_.erase(topic);
   }
-  if (topic == topics_.end()) visited_ = {};
   plan_round();
 }
 

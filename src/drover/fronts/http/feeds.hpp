@@ -4,6 +4,7 @@
 
 #include <list>
 #include <span>
+#include <unordered_map>
 
 namespace drover::http {
 
@@ -53,7 +54,7 @@ class Feeds {
   bool has_readers() const;
 
  private:
-  using Topics = std::map<SessionId, std::vector<std::weak_ptr<Subscription>>>;
+  using Topics = std::unordered_map<std::string, std::vector<std::weak_ptr<Subscription>>>;
 
   void catch_up(const std::shared_ptr<Subscription>& reader);
   void start_reads();
@@ -67,7 +68,7 @@ class Feeds {
   std::list<std::weak_ptr<Subscription>> behind_;
   std::size_t reads_ = 0;
   io::Alarm round_;
-  SessionId visited_;
+  std::vector<std::string> to_visit_;
 };
 
 }  // namespace drover::http

@@ -18,7 +18,8 @@ Tally::Interval& Tally::at(Event::Time time) {
 
 void Fleet::opened(const SessionId& id, const std::vector<TurnInfo>& turns,
                    const std::vector<Event>& approvals) {
-  auto& session = sessions_[id];
+  auto& [key, session] = *sessions_.try_emplace(id).first;
+  index_[key.value] = &session;
   session.last_used = std::chrono::steady_clock::now();
   for (const auto& turn : turns) {
     if (turn.status) {
@@ -71,6 +72,7 @@ std::optional<std::chrono::milliseconds> Fleet::add(const SessionId& id, const E
 }
 
 void Fleet::closed(const SessionId& id) {
+  index_.erase(id.value);
   if (const auto entry = sessions_.extract(id))
     unfinished_turns_ -= entry.mapped().unanswered.size();
 }
@@ -83,8 +85,8 @@ void Fleet::crashed(const std::vector<SessionId>& ids) {
 }
 
 LiveSession* Fleet::find(const SessionId& id) {
-  const auto found = sessions_.find(id);
-  return found == sessions_.end() ? nullptr : &found->second;
+  const auto found = index_.find(id.value);
+  return found == index_.end() ? nullptr : found->second;
 }
 
 Census Fleet::census(std::optional<std::string_view> tenant) const {
@@ -92,7 +94,7 @@ Census Fleet::census(std::optional<std::string_view> tenant) const {
   for (const auto& [id, session] : sessions_) {
     if (tenant && tenant_of(id) != tenant) continue;
     ++census.sessions.at(static_cast<std::size_t>(session.state()));
-    census.queued_turns += session.unanswered.size() - (session.running.empty() ? 0 : 1);
+    census.queued_turns += session.queued_turns();
   }
   return census;
 }

@@ -5,6 +5,7 @@
 #include <deque>
 #include <map>
 #include <ranges>
+#include <unordered_map>
 
 namespace drover::http {
 
@@ -26,6 +27,7 @@ struct LiveSession {
   std::chrono::steady_clock::time_point last_used;
 
   SessionState state() const;
+  std::size_t queued_turns() const { return unanswered.size() - (running.empty() ? 0 : 1); }
 };
 
 /// What one tenant's sessions have done since the server started.
@@ -86,6 +88,8 @@ class Fleet {
 
  private:
   Sessions sessions_;
+  std::unordered_map<std::string_view, LiveSession*>
+      index_;  ///< For each delta, which has no time for the ordered map.
   std::map<std::string, Tally> tallies_;
   std::size_t unfinished_turns_ = 0;
 };

@@ -57,7 +57,9 @@ void list_by_state(Call& call, const ListSessions& range) {
       });
   std::size_t count = 0;
   for (const auto& [id, live] : call.api.fleet.sessions_of(call.caller.tenant, range.after)) {
-    if (id == range.after || !id.value.starts_with(range.prefix) || live.state() != state) continue;
+    const bool fits =
+        state == SessionState::queued ? live.queued_turns() > 0 : live.state() == state;
+    if (!fits || id == range.after || !id.value.starts_with(range.prefix)) continue;
     call.api.port.send(DescribeSession{id}, [found](Result<SessionInfo> stored) {
       if (stored.ok()) found->emplace(stored.value().id, std::move(stored.value()));
     });

@@ -30,7 +30,7 @@ export function showFleet(fleet, chosen, choose) {
     ([state]) => {
       const tile = button("", "card tile", () => choose(state));
       tile.dataset.state = state;
-      tile.append(setState(make("span", "state"), state, state === "queued" ? "queued turns" : state), make("strong", ""));
+      tile.append(setState(make("span", "state"), state), make("strong", ""));
       return tile;
     },
     (tile, [state, sessions]) => {
