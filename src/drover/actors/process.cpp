@@ -12,15 +12,15 @@ class Process {
 
   caf::behavior make_behavior() {
     return {
+        [this](Inbound& inbound) {
+          if (inbound.lease == lease_) tell(session_->rpc, std::move(inbound));
+        },
         [this](TakeLease& take) { on_take(std::move(take.spec)); },
         [this](const DropLease& drop) { on_drop(drop.reason); },
         [this](const LeaseLost& lost) {
           if (lost.lease == lease_) on_lost(lost);
         },
         [this](HostRetiring retiring) { tell(session_->turn, retiring); },
-        [this](Inbound& inbound) {
-          if (inbound.lease == lease_) tell(session_->rpc, std::move(inbound));
-        },
         [this](SendRequest& send) {
           if (lease_ == Lease::none) return tell(session_->rpc, last_loss_);
           send.lease = lease_;

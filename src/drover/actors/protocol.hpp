@@ -70,7 +70,7 @@ struct SendResponse {
   codex::Lease lease{};
 };
 
-/// What one read brought for one lease.
+/// What one read brought for one lease. Its handler comes first, since CAF tries them in order.
 struct Inbound {
   std::vector<codex::Message> messages;
   codex::Lease lease{};

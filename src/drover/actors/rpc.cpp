@@ -17,8 +17,8 @@ class Rpc {
 
   caf::behavior make_behavior() {
     return {
-        [this](Call& call) { on_call(std::move(call.request)); },
         [this](Inbound& inbound) { on_inbound(std::move(inbound)); },
+        [this](Call& call) { on_call(std::move(call.request)); },
         [this](const LeaseLost& lost) {
           tell(session_->turn, lost);
           for (auto& entry : std::exchange(pending_, {})) entry.second.promise.deliver(lost.error);

@@ -32,6 +32,7 @@ class Turns {
 
   caf::behavior make_behavior() {
     return {
+        [this](Inbound& inbound) { runner_.receive(std::move(inbound)); },
         [this](SubmitTurn& submit) {
           enqueue(self_.promise<SubmitTurn>(), submit.turn, attempt([&] {
                     const auto prompt = checked(std::move(submit.prompt));
@@ -63,7 +64,6 @@ class Turns {
           advance();
         },
         [this](LongWait wait) { runner_.park(wait.calls); },
-        [this](Inbound& inbound) { runner_.receive(std::move(inbound)); },
         [this](LeaseLost& lost) { runner_.receive(std::move(lost)); },
     };
   }
