@@ -35,9 +35,10 @@ drover_layer(scripted scripted PCH std LINK drover_io USE Boost::headers OpenSSL
   EXCEPT scripted/app_server.cpp)
 
 add_subdirectory(fronts/http)
+drover_layer(acp fronts/acp PCH std LINK drover_engine USE Boost::headers Boost::json)
 
 find_package(CLI11 REQUIRED)
 file(GLOB cli_sources CONFIGURE_DEPENDS fronts/cli/*.cpp)
 drover_program(drover ${cli_sources} PCH std
-  USE drover_batch drover_http drover_measure drover_scripted Boost::json CLI11::CLI11)
+  USE drover_acp drover_batch drover_http drover_measure drover_scripted Boost::json CLI11::CLI11)
 drover_program(drover-scripted-codex scripted/app_server.cpp PCH std USE drover_scripted)

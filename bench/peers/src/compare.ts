@@ -1,6 +1,6 @@
 import { mkdirSync } from "node:fs";
 import { join } from "node:path";
-import { drover, peers, type Contender, type Launch } from "./contenders.js";
+import type { Contender, Launch } from "./contenders.js";
 import { measure, type Measurement } from "./measure.js";
 import type { Stage } from "./stage.js";
 import type { Workload } from "./workloads.js";
@@ -12,8 +12,7 @@ export interface Series {
 
 export interface Comparison {
   workload: Workload;
-  drover: Series;
-  peers: Series[];
+  series: Series[];
 }
 
 interface Entrant {
@@ -22,7 +21,12 @@ interface Entrant {
 }
 
 /** Warms every contender up, then measures them in turn, so that drift in the machine's speed reaches all alike. */
-export async function compare(stage: Stage, runs: number, interrupt: AbortSignal): Promise<Comparison> {
+export async function compare(
+  stage: Stage,
+  contenders: readonly Contender[],
+  runs: number,
+  interrupt: AbortSignal,
+): Promise<Comparison> {
   const runOnce = async ({ launch, series }: Entrant, round: string): Promise<Measurement> => {
     const label = `${stage.workload.name}, ${round}, ${series.name}`;
     const measurement = await measure(stage, launch, interrupt).catch((cause: unknown) => {
@@ -33,20 +37,16 @@ export async function compare(stage: Stage, runs: number, interrupt: AbortSignal
   };
 
   const entrants: Entrant[] = [];
-  const enter = async (contender: Contender): Promise<Series> => {
+  for (const contender of contenders) {
     const stateDir = join(stage.dir, "state", contender.name);
     mkdirSync(stateDir, { recursive: true });
     const entrant = { launch: await contender.prepare(stage, stateDir), series: { name: contender.name, runs: [] } };
     await runOnce(entrant, "warm-up");
     entrants.push(entrant);
-    return entrant.series;
-  };
-
-  const comparison: Comparison = { workload: stage.workload, drover: await enter(drover), peers: [] };
-  for (const peer of peers) comparison.peers.push(await enter(peer));
+  }
 
   for (let run = 1; run <= runs; run++) {
     for (const entrant of entrants) entrant.series.runs.push(await runOnce(entrant, `run ${run} of ${runs}`));
   }
-  return comparison;
+  return { workload: stage.workload, series: entrants.map(({ series }) => series) };
 }

@@ -1,6 +1,7 @@
 import { mkdirSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { compare, type Comparison } from "./compare.js";
+import { codexAcp, drover, droverAcp, peers } from "./contenders.js";
 import { parseOptions, type Options } from "./options.js";
 import { hardware, versions } from "./provenance.js";
 import { setStage } from "./stage.js";
@@ -9,6 +10,7 @@ import { formatComparison } from "./table.js";
 /** Removes its work folder on success only, so that a failure can be examined. */
 async function benchmark(options: Options, interrupt: AbortSignal): Promise<void> {
   const { programs, workDir, workloads, runs, jsonFile } = options;
+  const contenders = options.acpOnly ? [droverAcp, codexAcp] : [drover, droverAcp, ...peers];
   mkdirSync(workDir, { recursive: true });
   const dir = mkdtempSync(join(workDir, "compare-"));
   console.error(`working in ${dir}`);
@@ -16,7 +18,7 @@ async function benchmark(options: Options, interrupt: AbortSignal): Promise<void
   const comparisons: Comparison[] = [];
   for (const workload of workloads) {
     const stage = await setStage(programs, workload, join(dir, workload.name));
-    const comparison = await compare(stage, runs, interrupt).finally(() => {
+    const comparison = await compare(stage, contenders, runs, interrupt).finally(() => {
       stage.model.stop();
     });
     console.log(formatComparison(comparison));

@@ -14,6 +14,7 @@ export interface Options {
   workDir: string;
   workloads: Workload[];
   runs: number;
+  acpOnly: boolean;
   jsonFile: string | undefined;
 }
 
@@ -46,6 +47,7 @@ export function parseOptions(): Options {
       workload: { type: "string", multiple: true },
       sessions: { type: "string" },
       json: { type: "string" },
+      acp: { type: "boolean", default: false },
     },
   });
   const binDir = required("bin-dir", values["bin-dir"]);
@@ -60,6 +62,7 @@ export function parseOptions(): Options {
     workDir: resolve(required("work-dir", values["work-dir"])),
     workloads: chosen.map((workload) => ({ ...workload, ...override })),
     runs: positiveInteger("runs", values.runs),
+    acpOnly: values.acp,
     jsonFile: values.json,
   };
 }

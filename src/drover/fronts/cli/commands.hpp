@@ -47,6 +47,13 @@ struct ServeOptions {
 };
 int serve(const CommonOptions& common, const ServeOptions& options);
 
+struct AcpOptions {
+  std::optional<std::string> codex_home;
+  std::optional<std::string> mode;
+  std::optional<std::string> approval_policy;
+};
+int serve_acp(const CommonOptions& common, const AcpOptions& options);
+
 struct InstallOptions {
   std::string version;
   std::string platform;

@@ -40,6 +40,7 @@ class CommandLine {
     add_batch();
     add_sessions();
     add_serve();
+    add_acp();
     add_install();
     command("models", "List the models that Codex knows, its default first", [this] {
       return list_models(common_, models_as_json_);
@@ -194,6 +195,18 @@ class CommandLine {
                 "Read variables from one line of JSON on stdin");
   }
 
+  void add_acp() {
+    auto& to = command("acp", "Be an Agent Client Protocol agent on stdin and stdout",
+                       [this] { return serve_acp(common_, acp_); });
+    to.add_option("--mode", acp_.mode, "read-only, workspace-write, agent or agent-full-access")
+        ->type_name("ID");
+    to.add_option("--approval-policy", acp_.approval_policy, "untrusted, on-request or never")
+        ->type_name("POLICY");
+    to.add_option("--codex-home", acp_.codex_home,
+                  "Take the provider, model, policy, sandbox and login from a CODEX_HOME")
+        ->type_name("DIR");
+  }
+
   void add_install() {
     auto& to = command("install", "Install Codex and print its path",
                        [this] { return install(common_, install_); });
@@ -238,6 +251,7 @@ class CommandLine {
   BatchOptions batch_;
   SessionsOptions sessions_;
   ServeOptions serve_;
+  AcpOptions acp_;
   InstallOptions install_;
   bool models_as_json_ = false;
   BenchOptions bench_;

@@ -1,6 +1,6 @@
-// One @agentclientprotocol/codex-acp adapter, and so one Codex, serves every session.
+// One ACP agent, whose command is the JSON list in BENCH_AGENT, serves every session.
 import { spawn } from "node:child_process";
-import { fileURLToPath } from "node:url";
+import { required } from "../options.js";
 import { AcpConnection } from "./acp-connection.js";
 import { batchFromArguments, runBatch } from "./batch.js";
 
@@ -10,10 +10,8 @@ interface SessionUpdate {
 }
 
 const batch = batchFromArguments();
-const adapter = spawn(process.execPath, [fileURLToPath(import.meta.resolve("@agentclientprotocol/codex-acp"))], {
-  env: { ...process.env, CODEX_PATH: batch.codex, INITIAL_AGENT_MODE: "workspace-write", NO_BROWSER: "1" },
-  stdio: ["pipe", "pipe", "inherit"],
-});
+const [program, ...args] = JSON.parse(required("agent", process.env.BENCH_AGENT)) as [string, ...string[]];
+const adapter = spawn(program, args, { stdio: ["pipe", "pipe", "inherit"] });
 
 /** The chunks of each running turn's answer, by session id. */
 const streaming = new Map<string, string[]>();
@@ -38,7 +36,7 @@ async function ask(sessionId: string, text: string): Promise<string> {
 await agent.request("initialize", { protocolVersion: 1, clientCapabilities: {} });
 await runBatch(batch, async (task) => {
   const { sessionId } = await agent.request<{ sessionId: string }>("session/new", { cwd: batch.cwd, mcpServers: [] });
-  // For a session without a title, the adapter makes one with an extra thread and model call.
+  // For a session without a title, codex-acp makes one with an extra thread and model call.
   await agent.request("session/set_title", { sessionId, title: task.id });
   return (prompt) => ask(sessionId, prompt);
 });
