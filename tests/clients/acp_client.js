@@ -16,7 +16,8 @@ function validatorsOf(file) {
   ajv.addSchema({ $defs }, file);
   const names = new Map([["Error", "Error"]]);
   for (const [name, definition] of Object.entries($defs)) {
-    if (definition["x-method"]) names.set(`${definition["x-method"]} ${/(Request|Response|Notification)$/.exec(name)?.[0]}`, name);
+    if (definition["x-method"])
+      names.set(`${definition["x-method"]} ${/(Request|Response|Notification)$/.exec(name)?.[0]}`, name);
   }
   return (key) => names.has(key) && ajv.getSchema(`${file}#/$defs/${names.get(key)}`);
 }

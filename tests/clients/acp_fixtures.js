@@ -5,8 +5,7 @@ import { createServer, request as forward } from "node:http";
 import { join } from "node:path";
 import { json } from "node:stream/consumers";
 
-export const png =
-  "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg==";
+export const png = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg==";
 
 export const escalated = (cmd) => ({
   call: "exec_command",

@@ -74,13 +74,18 @@ acpTest("leaving the sandbox needs a yes, and a refusal lets the turn go on", as
 
 acpTest("full access asks under a policy, but not beyond the operator's", async (connect, world) => {
   const rules = 'session.approvals.rules=[{tool="shell",prefix="rm",permission="deny"}]';
-  const client = await connect({ args: ["--mode", "agent-full-access", "--approval-policy", "untrusted", "--set", rules] });
+  const client = await connect({
+    args: ["--mode", "agent-full-access", "--approval-policy", "untrusted", "--set", rules],
+  });
   const session = await client.open();
   client.answer = ({ toolCall }) => pick(toolCall.kind === "edit" ? "reject_once" : "allow_always");
   const touch = { run: "touch ../made" };
   const steps = [{ run: "ls" }, touch, touch, patch("*** Add File: no", "+x"), { run: "rm ../made" }];
   await session.prompt(script(...steps, done));
-  assert.deepEqual(client.permissions.map(({ toolCall }) => toolCall.kind), ["execute", "edit"]);
+  assert.deepEqual(
+    client.permissions.map(({ toolCall }) => toolCall.kind),
+    ["execute", "edit"],
+  );
   assert.equal(client.permissions[1].toolCall.content[0].newText, "x\n");
   assert.deepEqual(readdirSync(world.workspace), []);
 
@@ -171,7 +176,7 @@ acpTest("--codex-home gives the provider, model, policy and sandbox", async (con
 
   const flagged = await (await connect({ args: [...home.args, "--sandbox", "read-only"], env })).open();
   assert.equal(flagged.modes.currentModeId, "read-only");
-  await flagged.prompt("Past the watcher, to --base-url");
+  await flagged.prompt("This goes to --base-url.");
   assert.equal(model.requests.length, 2);
 });
 

@@ -63,7 +63,8 @@ acpTest("a session loses its prompt cache once at most", async (connect, world) 
   const model = await watchModel(world);
   const options = { ...model, args: ["--set", "timeouts.idle=1"] };
   const events = {
-    nothing: (session) => Promise.all(session.configOptions.map(({ id, currentValue }) => session.set(id, currentValue))),
+    nothing: (session) =>
+      Promise.all(session.configOptions.map(({ id, currentValue }) => session.set(id, currentValue))),
     async cancel(session) {
       const [asked, turn] = [model.requests.length, session.prompt(script({ hang: true }))];
       await eventually(() => model.requests.length > asked);
@@ -99,57 +100,70 @@ acpTest("a session loses its prompt cache once at most", async (connect, world) 
   assert.deepEqual(await keyChanges(resumed, events.restart), [false, false]);
 });
 
-acpTest("images, links and embedded files reach the model; sessions load, fork, list and go", async (connect, world) => {
-  const model = await watchModel(world);
-  const first = await connect(model);
-  const session = await first.open();
-  await session.prompt(
-    "See ",
-    { type: "resource_link", name: "a.txt", uri: "file:///a.txt" },
-    { type: "resource", resource: { uri: "file:///b.txt", text: "bee ünï" } },
-    { type: "resource", resource: { uri: "file:///c.png", mimeType: "image/png", blob: png } },
-    { type: "image", mimeType: "image/png", data: png },
-  );
-  const parts = model.requests[0].body.input.at(-1).content;
-  const asked = 'See [@a.txt](file:///a.txt)\n<context ref="file:///b.txt">\nbee ünï\n</context>';
-  assert.equal(parts.filter(({ type }) => type === "input_image").length, 2);
-  assert.equal(parts.at(-1).text, asked);
-  await session.prompt(script({ run: "echo ran" }, { say: "Done." }));
-  await assert.rejects((await connect(model)).open("session/load", { sessionId: session.id }), (error) => {
-    return error.code === -32603 && error.data.code === "session_busy";
-  });
-  await first.exit();
+acpTest(
+  "images, links and embedded files reach the model; sessions load, fork, list and go",
+  async (connect, world) => {
+    const model = await watchModel(world);
+    const first = await connect(model);
+    const session = await first.open();
+    await session.prompt(
+      "See ",
+      { type: "resource_link", name: "a.txt", uri: "file:///a.txt" },
+      { type: "resource", resource: { uri: "file:///b.txt", text: "bee ünï" } },
+      { type: "resource", resource: { uri: "file:///c.png", mimeType: "image/png", blob: png } },
+      { type: "image", mimeType: "image/png", data: png },
+    );
+    const parts = model.requests[0].body.input.at(-1).content;
+    const asked = 'See [@a.txt](file:///a.txt)\n<context ref="file:///b.txt">\nbee ünï\n</context>';
+    assert.equal(parts.filter(({ type }) => type === "input_image").length, 2);
+    assert.equal(parts.at(-1).text, asked);
+    await session.prompt(script({ run: "echo ran" }, { say: "Done." }));
+    await assert.rejects((await connect(model)).open("session/load", { sessionId: session.id }), (error) => {
+      return error.code === -32603 && error.data.code === "session_busy";
+    });
+    await first.exit();
 
-  const client = await connect({ ...model, capabilities: {} });
-  const loaded = await client.open("session/load", { sessionId: session.id });
-  const replay = client.messages.slice(0, client.messages.findIndex(({ result }) => result?.modes));
-  assert.deepEqual(
-    replay.flatMap(({ params }) => params?.update.sessionUpdate.split("_")[0] ?? []),
-    ["user", "user", "user", "agent", "user", "tool", "tool", "agent"],
-  );
-  assert.deepEqual(loaded.updates("user_message_chunk")[0].content, { type: "image", mimeType: "image/png", data: png });
-  assert.equal(loaded.said(), session.said());
-  assert.equal(loaded.updates("tool_call_update")[0].content[0].content.text, "```\nran\n```");
+    const client = await connect({ ...model, capabilities: {} });
+    const loaded = await client.open("session/load", { sessionId: session.id });
+    const replay = client.messages.slice(
+      0,
+      client.messages.findIndex(({ result }) => result?.modes),
+    );
+    assert.deepEqual(
+      replay.flatMap(({ params }) => params?.update.sessionUpdate.split("_")[0] ?? []),
+      ["user", "user", "user", "agent", "user", "tool", "tool", "agent"],
+    );
+    assert.deepEqual(loaded.updates("user_message_chunk")[0].content, {
+      type: "image",
+      mimeType: "image/png",
+      data: png,
+    });
+    assert.equal(loaded.said(), session.said());
+    assert.equal(loaded.updates("tool_call_update")[0].content[0].content.text, "```\nran\n```");
 
-  const elsewhere = join(world.dir, "elsewhere");
-  mkdirSync(elsewhere);
-  await assert.rejects(client.open("session/fork", { sessionId: session.id, cwd: "/no/such" }), /not a folder/);
-  const fork = await client.open("session/fork", { sessionId: session.id, cwd: elsewhere });
-  assert.match((await fork.prompt(script({ run: "pwd" }))).said, /elsewhere/);
-  assert.equal((await loaded.prompt("On")).said, "Scripted answer 3 to: On");
-  await fork.call("session/set_title", { title: "Forked" });
-  const listed = async (params) => (await client.call("session/list", params)).sessions;
-  assert.deepEqual((await listed()).map(({ title }) => title).sort(), ["Forked", "See"]);
-  assert.deepEqual((await listed({ cwd: `${elsewhere}/` })).map(({ sessionId }) => sessionId), [fork.id]);
+    const elsewhere = join(world.dir, "elsewhere");
+    mkdirSync(elsewhere);
+    await assert.rejects(client.open("session/fork", { sessionId: session.id, cwd: "/no/such" }), /not a folder/);
+    const fork = await client.open("session/fork", { sessionId: session.id, cwd: elsewhere });
+    assert.match((await fork.prompt(script({ run: "pwd" }))).said, /elsewhere/);
+    assert.equal((await loaded.prompt("On")).said, "Scripted answer 3 to: On");
+    await fork.call("session/set_title", { title: "Forked" });
+    const listed = async (params) => (await client.call("session/list", params)).sessions;
+    assert.deepEqual((await listed()).map(({ title }) => title).sort(), ["Forked", "See"]);
+    assert.deepEqual(
+      (await listed({ cwd: `${elsewhere}/` })).map(({ sessionId }) => sessionId),
+      [fork.id],
+    );
 
-  await loaded.call("session/close");
-  await assert.rejects(loaded.prompt("Closed"), { code: -32002 });
-  await loaded.call("session/delete");
-  await assert.rejects(client.open("session/resume", { sessionId: session.id }), { code: -32002 });
-  assert.equal((await listed()).length, 1);
-  const again = await client.open("session/load", { sessionId: fork.id, cwd: elsewhere });
-  assert.equal((await again.prompt("Still")).said, "Scripted answer 4 to: Still");
-});
+    await loaded.call("session/close");
+    await assert.rejects(loaded.prompt("Closed"), { code: -32002 });
+    await loaded.call("session/delete");
+    await assert.rejects(client.open("session/resume", { sessionId: session.id }), { code: -32002 });
+    assert.equal((await listed()).length, 1);
+    const again = await client.open("session/load", { sessionId: fork.id, cwd: elsewhere });
+    assert.equal((await again.prompt("Still")).said, "Scripted answer 4 to: Still");
+  },
+);
 
 acpTest("a list comes in pages", async (connect) => {
   const client = await connect();
@@ -176,7 +190,9 @@ acpTest("thoughts, plans, diffs and terminals are updates", async (connect, worl
   );
   assert.equal(said, "Done.");
   assert.equal(session.updates("agent_thought_chunk")[0].content.text, "Hm.");
-  assert.deepEqual(session.updates("plan")[0].entries, [{ content: "Edit", priority: "medium", status: "in_progress" }]);
+  assert.deepEqual(session.updates("plan")[0].entries, [
+    { content: "Edit", priority: "medium", status: "in_progress" },
+  ]);
   const [edit, command] = session.updates("tool_call");
   assert.deepEqual(edit.content, [
     { type: "diff", path: added, oldText: null, newText: "fresh\n" },
@@ -239,7 +255,8 @@ acpTest("a cancel ends the turn, its command and the prompts that wait", async (
 
 acpTest("steering joins a turn, or begins one", async (connect, world) => {
   const session = await (await connect()).open();
-  const steer = async (words, _meta) => (await session.call("_session/steering", { prompt: [text(words)], _meta })).outcome;
+  const steer = async (words, _meta) =>
+    (await session.call("_session/steering", { prompt: [text(words)], _meta })).outcome;
   assert.equal(await steer("No", { steering: { idleBehavior: "promptRequired" } }), "promptRequired");
   const turn = session.prompt(script({ run: "until [ -e go ]; do sleep 0.1; done" }, { hang: true }));
   await eventually(() => session.updates("tool_call").length);

@@ -20,7 +20,10 @@ function acpxIn(world) {
 
   /** Gives the messages of both sides, once the agent's have passed the schema. */
   const exchange = (...args) => {
-    const messages = run("--format", "json", ...args).trim().split("\n").map(JSON.parse);
+    const messages = run("--format", "json", ...args)
+      .trim()
+      .split("\n")
+      .map(JSON.parse);
     const methods = new Map();
     for (const message of messages) {
       if (message.method) methods.set(message.id, message.method);
