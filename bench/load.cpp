@@ -19,6 +19,7 @@
 #include <future>
 #include <iostream>
 #include <numeric>
+#include <thread>
 
 namespace drover {
 namespace {
@@ -116,6 +117,9 @@ class Readers {
       if (count == 0) throw std::runtime_error("the server has gone silent");
       for (int i = 0; i < count; ++i)
         read_from(*static_cast<Reader*>(ready.at(static_cast<std::size_t>(i)).data.ptr));
+      // On loopback the writer pays for waking a reader, as it would not for one on another
+      // machine.
+      if (std::cmp_less(count, ready.size())) std::this_thread::sleep_for(200us);
     }
   }
 

@@ -134,6 +134,24 @@ TEST_CASE_METHOD(World, "a repository's Codex settings need trust, and its AGENT
   CHECK(request.find("Root rule.") == request.rfind("Root rule."));
 }
 
+TEST_CASE_METHOD(World, "trust in one project does not spread to another in its group") {
+  EACH_CODEX();
+  auto operators = settings();
+  operators.trusted_projects = {workspace / "first", workspace / "third"};
+  operators.session.group = "g";
+  // So that all three need the same kind of process.
+  operators.session.config = {j("{'features':{'apps':false}}")};
+  Engine engine(operators);
+  std::vector<Session> sessions;
+  for (const std::string name : {"first", "second", "third"}) {
+    scratch.write("workspace/" + name + "/.codex/config.toml", "model_verbosity = 'high'");
+    sessions.push_back(engine.open(name, {.cwd = workspace / name}));
+    REQUIRE(sessions.back().submit("hello").get().status == TurnStatus::completed);
+    CHECK((JsonView(last_request())["text"]["verbosity"].text() == "high") == (name != "second"));
+  }
+  CHECK(codex_processes(state).size() == 1);
+}
+
 TEST_CASE_METHOD(World, "an AGENTS.md that links to a secret is not read") {
   scratch.write("home/.codex/auth.json", "hidden-text");
   environment["UNRELATED"] = "hidden-text";

@@ -56,6 +56,8 @@ class Host {
   struct Holder {
     caf::actor actor;
     SessionId session;
+    caf::actor listener;
+    std::weak_ptr<const void> under_way{};
     std::optional<Error> leaving{};  ///< Why it gives up its lease.
     bool abandoned = false;          ///< Codex did not confirm that its turns have ended.
     Timer deadline{};
@@ -78,7 +80,7 @@ class Host {
   }
 
   void on_attach(const Attach& attach) {
-    holders_[attach.lease] = {attach.holder, attach.session};
+    holders_[attach.lease] = {attach.holder, attach.session, attach.listener};
     if (failure_) return;
     self_.watch(attach.holder, [this, lease = attach.lease](const auto&) {
       on_detach(lease, {ErrorCode::closed, "the session has ended"});
@@ -201,13 +203,22 @@ class Host {
       retire();
     for (auto& [lease, messages] : effects.deliveries) {
       const auto holder = holders_.find(lease);
-      if (holder != holders_.end()) tell(holder->second.actor, Inbound{std::move(messages), lease});
+      if (holder != holders_.end()) deliver(holder->second, {std::move(messages), lease});
     }
     for (const auto& [lease, error] : effects.broken) begin_leaving(lease, error);
     if (effects.fatal) crash(*effects.fatal);
     for (const auto& released : effects.released) {
       if (!failure_) on_released(released);
     }
+  }
+
+  static void deliver(Holder& holder, Inbound inbound) {
+    inbound.under_way = holder.under_way.lock();
+    if (holder.listener && !inbound.under_way &&
+        std::ranges::none_of(inbound.messages, &codex::Message::is_reply))
+      return tell(holder.listener, std::move(inbound));
+    if (!inbound.under_way) holder.under_way = inbound.under_way = std::make_shared<Done>();
+    tell(holder.actor, std::move(inbound));
   }
 
   void on_initialized(Result<RawJson> reply) {
@@ -308,7 +319,7 @@ class Host {
   launch::HostSpec spec_;
   codex::Multiplexer wire_;
   std::unique_ptr<io::Process> process_;
-  std::map<codex::Lease, Holder> holders_;
+  std::unordered_map<codex::Lease, Holder> holders_;
   std::map<codex::Lease, std::set<std::string>> sweeping_;
   std::optional<std::string> version_;
   std::optional<Error> failure_;  ///< Set once the host is on its way out.

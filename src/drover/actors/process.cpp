@@ -39,7 +39,7 @@ class Process {
   void on_take(launch::HostSpec spec) {
     lease_ = Lease{++session_->services.last_lease};
     self_.ask(session_->services.pool,
-              PlaceLease{std::move(spec), lease_, caf::actor(&self_), session_->id},
+              PlaceLease{std::move(spec), lease_, caf::actor(&self_), session_->id, session_->turn},
               [this, lease = lease_,
                promise = self_.promise<TakeLease>()](Result<caf::actor> host) mutable {
                 if (lease == lease_) host.ok() ? on_placed(host.value()) : on_lost({host.error()});

@@ -5,6 +5,7 @@
 //     host -> process -> rpc -> turn -> stream -> readers
 //
 // Replies travel the same way as notifications, so all arrive in the order that Codex wrote them.
+// Notifications go straight from the host to the turn while nothing is on the longer way.
 
 #include <drover/actors/context.hpp>
 #include <drover/codex/multiplexer.hpp>
@@ -23,6 +24,7 @@ struct PlaceLease {
   codex::Lease lease{};
   caf::actor holder;
   SessionId session;
+  caf::actor listener{};
 };
 
 /// From a host, once its process runs.
@@ -48,6 +50,7 @@ struct Attach {
   codex::Lease lease{};
   caf::actor holder;
   SessionId session;
+  caf::actor listener{};  ///< Where notifications end up.
 };
 
 /// Ends the lease and all that runs on it, as the end of its holder does.
@@ -74,6 +77,7 @@ struct SendResponse {
 struct Inbound {
   std::vector<codex::Message> messages;
   codex::Lease lease{};
+  std::shared_ptr<const void> under_way{};  ///< The host sees by it that nothing may pass this yet.
 };
 
 /// Asks the holder to give up its lease between turns, so that the process can end.

@@ -246,7 +246,7 @@ void Multiplexer::route(Message message) {
     effects_.deliveries[lease].push_back(std::move(message));
   }
   for (const auto& subagent : subagents) add_route(subagent, {.lease = lease, .subagent = true});
-  advance_release(lease);
+  if (tenant.stage != Stage::attached) advance_release(lease);
 }
 
 void Multiplexer::route_nowhere(const std::string& thread, Message message) {

@@ -120,7 +120,7 @@ class Multiplexer {
   std::deque<Call> waiting_;  ///< Bounded by the leases, which have a few calls each.
   std::map<std::string, Call> in_flight_;
 
-  std::map<Lease, Tenant> tenants_;
+  std::unordered_map<Lease, Tenant> tenants_;
   std::unordered_map<std::string, Route> routes_;
   /// Notifications that outran the news of their thread. The oldest go first when it is full.
   std::deque<std::pair<std::string, Message>> early_;

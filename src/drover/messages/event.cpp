@@ -135,10 +135,15 @@ Event::Time parse_time(const std::string& text) {
 std::string format_time(Event::Time time) {
   const auto milliseconds = time.time_since_epoch().count();
   const std::time_t seconds = milliseconds / 1000;
-  std::tm utc{};
-  gmtime_r(&seconds, &utc);
-  return fmt::format("{}-{:02}-{:02}T{:02}:{:02}:{:02}.{:03}Z", utc.tm_year + 1900, utc.tm_mon + 1,
-                     utc.tm_mday, utc.tm_hour, utc.tm_min, utc.tm_sec, milliseconds % 1000);
+  // Most events share their second with the one before.
+  thread_local std::pair<std::time_t, std::string> last{-1, {}};
+  if (std::exchange(last.first, seconds) != seconds) {
+    std::tm utc{};
+    gmtime_r(&seconds, &utc);
+    last.second = fmt::format("{}-{:02}-{:02}T{:02}:{:02}:{:02}", utc.tm_year + 1900,
+                              utc.tm_mon + 1, utc.tm_mday, utc.tm_hour, utc.tm_min, utc.tm_sec);
+  }
+  return fmt::format("{}.{:03}Z", last.second, milliseconds % 1000);
 }
 
 void stamp(Event& event, const SessionId& session, std::uint64_t seq) {

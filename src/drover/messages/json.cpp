@@ -68,6 +68,12 @@ RawJson json_array(const std::vector<RawJson>& items) {
   return {std::move(text)};
 }
 
+JsonWriter& JsonWriter::add(std::string_view key, std::string_view text) {
+  splice(key, {}).text_.reserve(text_.size() + text.size() + 3);
+  append_string(text_, text);
+  return *this;
+}
+
 JsonWriter& JsonWriter::splice(std::string_view key, std::string_view json) {
   if (text_.size() > 1) text_ += ',';
   append_string(text_, key);

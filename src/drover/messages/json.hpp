@@ -43,10 +43,10 @@ RawJson json_strings(const std::vector<std::string>& texts);
 /// Writes a JSON object, members in the order given.
 class JsonWriter {
  public:
+  JsonWriter() { text_.reserve(usual_bytes); }
+
   JsonWriter& add(std::string_view key, const RawJson& value) { return splice(key, value.text); }
-  JsonWriter& add(std::string_view key, std::string_view text) {
-    return add(key, json_string(text));
-  }
+  JsonWriter& add(std::string_view key, std::string_view text);
 
   template <std::integral T>
   JsonWriter& add(std::string_view key, T value) {
@@ -69,6 +69,8 @@ class JsonWriter {
   RawJson done();
 
  private:
+  static constexpr std::size_t usual_bytes = 168;
+
   std::string text_ = "{";
 };
 

@@ -27,7 +27,7 @@ class Pool {
           if (stopping_) return Error{ErrorCode::closed, "the engine is shutting down"};
           auto host = place_on_host(place.spec);
           hosts_.at(host).tenant = tenant_of(place.session);
-          tell(host, Attach{place.lease, place.holder, place.session});
+          tell(host, Attach{place.lease, place.holder, place.session, place.listener});
           return host;
         },
         [this](const HostStarted& started) {

@@ -12,6 +12,7 @@ class EventStream final : public Sink {
   void deliver(const SessionId& session, std::span<const Event> events) override {
     const auto tenant = tenant_of(session);
     std::string bytes;
+    bytes.reserve(events.front().json.size() + 32);
     for (const auto& event : events) {
       fmt::format_to(std::back_inserter(bytes), "id: {}\ndata: ", event.seq);
       append_event(bytes, event.json, tenant);
