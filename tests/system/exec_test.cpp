@@ -3,6 +3,10 @@
 
 #include <support/agent.hpp>
 
+#include <linux/capability.h>
+#include <sys/prctl.h>
+
+#include <future>
 #include <thread>
 
 using namespace drover;
@@ -112,6 +116,44 @@ TEST_CASE_METHOD(Exec, "a trusted project cannot widen the sandbox of exec, or r
   CHECK_THAT(run("{'run':'touch ../outside'}").text, Contains("Read-only"));
   CHECK_THAT(last_request(), Contains("Trusted."));
   CHECK_THAT(requests().back().target, !Contains("other"));
+
+  session->update({.instructions = "Ours.\n\"x\""});
+  run("{'say':'Yes.'}");
+  CHECK_THAT(last_request(), Contains(R"(Ours.\n\"x\")") && !Contains("Trusted."));
+  session->update({.instructions = std::string(140'000, 'x')});
+  CHECK(code_of(run("{'say':'Yes.'}")) == ErrorCode::limit_exceeded);
+}
+
+TEST_CASE_METHOD(Exec, "exec is refused where it could not read Drover's memory") {
+  prctl(PR_SET_DUMPABLE, 0);
+  // A thread passes its capabilities on to those that it starts.
+  auto outcome = std::async(std::launch::async, [&] {
+    prctl(PR_CAPBSET_DROP, CAP_SYS_PTRACE);
+    open();
+    return session->submit("a").get();
+  });
+  outcome.wait();
+  prctl(PR_SET_DUMPABLE, 1);
+  CHECK(code_of(outcome.get()) == ErrorCode::unsupported);
+}
+
+TEST_CASE_METHOD(Exec, "the record for exec has no more of an output than a model would see") {
+  open({.history = History::journal});
+  run("{'run':'seq 300000'},{'say':'Done.'}");
+  CHECK(session->submit("b").get().text == "Scripted answer 2 to: b");
+  CHECK_THAT(last_request(), Contains("bytes left out") && !Contains("n100000"));
+}
+
+TEST_CASE_METHOD(Exec, "the turn behind a failed exec is told of the call that was cut off") {
+  open({.recovery = Recovery::fail});
+  const Sleeper sleeper;
+  const Recorder recorder(*session);
+  auto crashed = session->submit(running(sleeper.command()));
+  recorder.await("tool.call");
+  kill_codex(state);
+  CHECK(code_of(crashed.get()) == ErrorCode::process_exited);
+  session->submit("b").get();
+  CHECK_THAT(last_request(), Contains("outcome is unknown"));
 }
 
 TEST_CASE_METHOD(Exec, "a resumed exec has the session's settings of now") {

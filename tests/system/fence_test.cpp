@@ -128,6 +128,30 @@ TEST_CASE_METHOD(Fenced, "a cancel ends a fenced call, and the next turn knows o
   CHECK_THAT(last_request(), Contains("outcome is unknown"));
 }
 
+TEST_CASE_METHOD(Fenced, "a turn that exec never took does not hide the calls before it") {
+  operators.session.backend = Backend::exec;
+  open({.tools = {{.name = "ask"}}});
+  const Recorder recorder(*session);
+  auto outcome = session->submit(script(call("ask")));
+  recorder.await("tool.call");
+  session->cancel().get();
+  CHECK(outcome.get().status == TurnStatus::interrupted);
+  session->update({.config = RawJson{j("{'model_context_window':'many'}")}});
+  CHECK(code_of(session->submit("a").get()) == ErrorCode::protocol_error);
+  session->update({.config = RawJson{j("{'model_context_window':200000}")}});
+  CHECK(session->submit("b").get().status == TurnStatus::completed);
+  CHECK_THAT(last_request(), Contains("outcome is unknown"));
+}
+
+TEST_CASE_METHOD(Fenced, "results of any size and bytes fit their round, and the next turn") {
+  EACH_BACKEND();
+  open({.tools = {counting(std::string(60'000, '\0'))}});
+  const auto failed = run(call("weather", "{}", 12) + ",{'status':400,'body':'No.'}");
+  CHECK_THAT(failed.error.value().message, Contains("No."));
+  CHECK(all<ToolReceipt>(events).at(0).status == ReceiptStatus::applied);
+  CHECK(session->submit("b").get().status == TurnStatus::completed);
+}
+
 TEST_CASE_METHOD(Fenced, "a round that had its results is not run again when Codex dies") {
   EACH_HISTORY();
   open({.history = history, .tools = {counting()}});

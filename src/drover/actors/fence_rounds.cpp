@@ -9,8 +9,9 @@
 namespace drover {
 namespace {
 
-/// For all the results of a round. The rest of a prompt is left to JSON's escapes.
-constexpr std::size_t max_round_bytes = max_prompt_characters / 2;
+/// For all the results of a round. JSON's escapes may double it, and the blocks add a little.
+constexpr std::size_t max_round_bytes = 500'000;
+static_assert(2 * max_round_bytes < max_prompt_characters);
 
 /// What Codex would report of a dynamic tool that got this answer.
 RawJson completed_item(const ToolCall& call, const ToolAnswer& answer) {

@@ -1,4 +1,6 @@
+#include <drover/codex/excerpt.hpp>
 #include <drover/codex/exec_command.hpp>
+#include <drover/codex/thread_config.hpp>
 #include <drover/codex/toml_text.hpp>
 #include <drover/messages/error.hpp>
 #include <drover/messages/json_tree.hpp>
@@ -7,6 +9,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <charconv>
 
 namespace drover::codex {
@@ -17,6 +20,12 @@ constexpr int oldest_tested_minor = 153;
 
 /// The keeper passes on 255 arguments.
 constexpr std::size_t max_images = 128;
+
+/// Below Linux's 128 KiB, since the keeper adds a name.
+constexpr std::size_t max_argument_bytes = 130'000;
+
+/// Enough for `unknown_outcome` and the like to stay whole.
+constexpr std::size_t min_output_bytes = 256;
 
 /// A trusted project's settings win over `config.toml`, but not over the command line. So these,
 /// which hold no secret, are given there too.
@@ -55,8 +64,33 @@ void move_key_to_header(json::object& config) {
   }
 }
 
+/// Anyone can read a command line, so they go there only where a project could replace them.
+void repeat_instructions(const JsonView& config, std::vector<std::string>& options) {
+  const auto is_trusted = [](const JsonView::Member& project) {
+    return JsonView(project.second)["trust_level"].text() == "trusted";
+  };
+  const auto instructions = config["developer_instructions"];
+  if (!instructions.exists() || std::ranges::none_of(config["projects"].members(), is_trusted))
+    return;
+  options.insert(options.end(), {"-c", "developer_instructions=" + toml_value(instructions)});
+  if (options.back().size() < max_argument_bytes) return;
+  throw Failure(
+      ErrorCode::limit_exceeded,
+      "in a trusted project, `codex exec` takes 130,000 bytes of instructions, counting the "
+      "descriptions of host tools");
+}
+
+std::string output_text(const JsonView& output) {
+  if (output.is_string()) return output.text();
+  if (output.is_object()) return std::string(output.raw());
+  std::string text;
+  for (const auto& part : output.items())
+    text += part["text"].is_string() ? part["text"].text() : "[not text, and left out]";
+  return text;
+}
+
 /// Nothing for what only a provider can read.
-std::string record_line(const JsonView& item, ExecPrompt& prompt) {
+std::string record_line(const JsonView& item, std::size_t output_limit, ExecPrompt& prompt) {
   JsonWriter line;
   if (item["role"].exists()) {
     std::string text;
@@ -71,11 +105,41 @@ std::string record_line(const JsonView& item, ExecPrompt& prompt) {
   } else if (item["type"].text() == "reasoning") {
     return {};
   } else {
-    for (const char* key : {"type", "call_id", "name", "arguments", "input", "action", "output"}) {
+    for (const char* key : {"type", "call_id", "name", "arguments", "input", "action"}) {
       if (item[key].exists()) line.add(key, item[key].copy());
     }
+    if (const auto output = item["output"]; output.exists())
+      line.add("output", excerpt(output_text(output), output_limit));
   }
   return line.done().text + '\n';
+}
+
+ExecPrompt compose(std::string_view instructions, const Items& missing, const JsonView& input,
+                   std::size_t output_limit) {
+  ExecPrompt prompt;
+  if (!instructions.empty())
+    prompt.text = fmt::format("<instructions>\n{}\n</instructions>\n\n", instructions);
+  if (!missing.empty()) {
+    prompt.text += record_opening;
+    for (const auto& item : missing) {
+      const auto line = record_line(JsonView(item.text), output_limit, prompt);
+      prompt.text += line;
+    }
+    prompt.text += record_ending;
+  }
+  std::string asked;
+  for (const auto& item : input.items()) {
+    if (item["url"].exists()) prompt.images.push_back(item["url"].text());
+    asked += item["text"].text();
+  }
+  // `codex exec` takes no empty prompt.
+  if (input.items().empty()) {
+    asked = "Nobody has interrupted you: a process was restarted. Go on with the task.";
+  } else if (trim(asked).empty()) {
+    asked = "(no text)";
+  }
+  prompt.text += asked;
+  return prompt;
 }
 
 }  // namespace
@@ -110,6 +174,9 @@ ExecSettings exec_settings(const JsonView& params, const RawJson& home_settings,
   const auto text = serialize_json(config);
   const JsonView all(text.text);
   settings.config = toml_document(all);
+  SessionSettings given;
+  given.config = text;
+  settings.output_limit = tool_output_limit(given);
 
   // With `=`, no value can be taken for an option.
   auto& options = settings.options = {"--json", "--skip-git-repo-check"};
@@ -121,37 +188,23 @@ ExecSettings exec_settings(const JsonView& params, const RawJson& home_settings,
   options.insert(options.end(), {"-c", R"(shell_environment_policy.inherit="none")"});
   if (const auto subagents = all["agents"]["enabled"]; subagents.exists())
     options.insert(options.end(), {"-c", "agents.enabled=" + toml_value(subagents)});
+  repeat_instructions(all, options);
   options.push_back("--cd=" + params["cwd"].text());
   // For the other modes this option would replace the profile that hides Drover's paths.
   if (!settings.confined) options.push_back("--sandbox=" + params["sandbox"].text());
   return settings;
 }
 
-ExecPrompt exec_prompt(std::string_view instructions, const Items& missing, const JsonView& input) {
-  ExecPrompt prompt;
-  if (!instructions.empty())
-    prompt.text = fmt::format("<instructions>\n{}\n</instructions>\n\n", instructions);
-  if (!missing.empty()) {
-    prompt.text += record_opening;
-    for (const auto& item : missing) {
-      const auto line = record_line(JsonView(item.text), prompt);
-      prompt.text += line;
-    }
-    prompt.text += record_ending;
+ExecPrompt exec_prompt(std::string_view instructions, const Items& missing, const JsonView& input,
+                       std::size_t output_limit) {
+  auto limit = std::clamp(output_limit, min_output_bytes, std::size_t{max_prompt_characters});
+  auto prompt = compose(instructions, missing, input, limit);
+  const auto is_too_long = [&] { return count_characters(prompt.text) > max_prompt_characters; };
+  while (limit / 2 >= min_output_bytes && is_too_long()) {
+    limit /= 2;
+    prompt = compose(instructions, missing, input, limit);
   }
-  std::string asked;
-  for (const auto& item : input.items()) {
-    if (item["url"].exists()) prompt.images.push_back(item["url"].text());
-    asked += item["text"].text();
-  }
-  // `codex exec` takes no empty prompt.
-  if (input.items().empty()) {
-    asked = "Nobody has interrupted you: a process was restarted. Go on with the task.";
-  } else if (trim(asked).empty()) {
-    asked = "(no text)";
-  }
-  prompt.text += asked;
-  if (count_characters(prompt.text) > max_prompt_characters || prompt.images.size() > max_images) {
+  if (is_too_long() || prompt.images.size() > max_images) {
     throw Failure(ErrorCode::limit_exceeded,
                   fmt::format("`codex exec` takes {} characters and {} images, and the prompt has "
                               "more, counting any history that goes with it",

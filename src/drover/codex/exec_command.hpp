@@ -21,6 +21,7 @@ struct ExecSettings {
   std::string config;                ///< For `config.toml`. It holds the secrets.
   std::string instructions;          ///< For the first prompt, where no setting takes them.
   bool confined = true;
+  std::size_t output_limit = 0;  ///< The bytes that the model sees of a tool's output.
 };
 
 /// From the params of `thread/start` or `thread/resume`, laid over `home_settings`.
@@ -32,8 +33,10 @@ struct ExecPrompt {
 };
 
 /// `codex exec` takes no history, so what the thread is `missing` goes before the turn's `input`,
-/// as text. Throws `limit_exceeded` if that is more than Codex takes.
-ExecPrompt exec_prompt(std::string_view instructions, const Items& missing, const JsonView& input);
+/// as text. Each output in it is cut to `output_limit` bytes, and to less if Codex would not take
+/// the whole. Throws `limit_exceeded` if that does not help.
+ExecPrompt exec_prompt(std::string_view instructions, const Items& missing, const JsonView& input,
+                       std::size_t output_limit);
 
 struct ExecFiles {
   std::vector<std::filesystem::path> images;

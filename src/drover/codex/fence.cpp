@@ -1,3 +1,4 @@
+#include <drover/codex/excerpt.hpp>
 #include <drover/codex/fence.hpp>
 #include <drover/messages/text.hpp>
 
@@ -41,11 +42,22 @@ std::optional<std::string_view> behind_tag(std::string_view info) {
   return info;
 }
 
-std::string cut(const std::string& text, std::size_t limit) {
-  if (text.size() <= limit) return text;
-  const auto kept = limit / 2;
-  return fmt::format("{}…{} bytes left out…{}", text.substr(0, kept), text.size() - (2 * kept),
-                     text.substr(text.size() - kept));
+/// JSON takes six characters for most control characters. Where they would more than double the
+/// output's share of the prompt, their pictures stand for them.
+RawJson quoted_output(std::string_view output, std::size_t limit) {
+  const auto text = excerpt(output, limit);
+  auto quoted = json_string(text);
+  if (count_characters(quoted.text) / 2 <= std::max(limit, text.size())) return quoted;
+  std::string pictured;
+  for (const char c : text) {
+    const auto byte = static_cast<unsigned char>(c);
+    if (byte < ' ' && c != '\n' && c != '\t') {
+      pictured.append("\xe2\x90").push_back(static_cast<char>(0x80U + byte));  // From U+2400.
+    } else {
+      pictured += c;
+    }
+  }
+  return json_string(pictured);
 }
 
 }  // namespace
@@ -155,7 +167,7 @@ bool is_fence_id(std::string_view call) { return call.starts_with(id_prefix); }
 std::string result_block(const ToolCall& call, const ToolAnswer& answer, std::size_t limit) {
   JsonWriter result;
   if (!call.id.empty()) result.add("id", call.id).add("name", call.name);
-  result.add("ok", answer.ok).add("output", cut(answer.output, limit));
+  result.add("ok", answer.ok).add("output", quoted_output(answer.output, limit));
   return fmt::format("{}{}\n```\n", result_opening, result.done().text);
 }
 

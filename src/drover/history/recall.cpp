@@ -144,19 +144,38 @@ Items catch_up(const Conversation& past, const Turn& turn, const Items& held, co
   return std::move(resumption.missing);
 }
 
+bool was_cut_off(const Account::Deed& deed) {
+  const auto* called = std::get_if<Called>(&deed);
+  return called != nullptr && (!called->result || called->result->output == unknown_outcome);
+}
+
+/// The thread's calls cannot be matched with ours, so it is told all that the events have of a turn
+/// whose results it may lack. Only the model's output shows that a later prompt has told it so.
+Recollection resume_exec(const Conversation& past, const Needs& needs) {
+  Recollection recollection{.resume = past.live->id};
+  for (const auto& turn : past.turns | std::views::reverse) {
+    const bool goes_on = turn.info.id == needs.unfinished;
+    if (!goes_on && (!turn.on_thread || turn.info.status == TurnStatus::completed)) break;
+    const auto deeds = past.account(turn).deeds;
+    const bool has_output = deeds.size() > 1;
+    // On an interrupt, Codex closes its own calls.
+    const bool has_open_calls =
+        turn.info.status != TurnStatus::interrupted && std::ranges::any_of(deeds, was_cut_off);
+    if (goes_on || has_open_calls || (has_output && needs.fences)) {
+      auto items = catch_up(past, turn, past.held(turn), needs, recollection);
+      append(items, recollection.items);
+      recollection.items = std::move(items);
+    }
+    if (has_output) break;
+  }
+  return recollection;
+}
+
 /// Nothing if the thread lacks more than can be added at its end.
 std::optional<Recollection> resume(const Conversation& past, const Needs& needs) {
   if (past.has_gaps) return std::nullopt;
+  if (past.is_exec) return resume_exec(past, needs);
   Recollection recollection{.resume = past.live->id};
-  if (past.is_exec) {
-    // Its calls cannot be matched with ours, so it is told all that the events have of the turn.
-    if (past.turns.empty()) return recollection;
-    const auto& last = past.turns.back();
-    const bool may_lack_results = needs.fences && last.info.status != TurnStatus::completed;
-    if (last.info.id == needs.unfinished || may_lack_results)
-      recollection.items = catch_up(past, last, past.held(last), needs, recollection);
-    return recollection;
-  }
   // Codex may keep the thread in a form that we cannot read, so it is the one to say.
   if (!past.has_rollout)
     return needs.unfinished.empty() ? std::optional(recollection) : std::nullopt;

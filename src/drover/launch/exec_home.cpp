@@ -1,12 +1,11 @@
 #include <drover/codex/controls.hpp>
+#include <drover/io/memory_file.hpp>
 #include <drover/launch/exec_home.hpp>
 #include <drover/messages/backends.hpp>
 #include <drover/messages/prompt.hpp>
 #include <drover/messages/text.hpp>
 
 #include <fmt/core.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <limits>
@@ -42,6 +41,11 @@ void check_exec(const codex::Choices& choices, const ExecTraits& traits) {
   const auto refuse = [](const std::string& why) { throw Failure(ErrorCode::unsupported, why); };
   const bool has_controls = codex::has_overridable_controls(choices.given);
   constexpr auto controls = "`web_search`, `subagents`, `code_mode` or `mcp_servers`";
+  if (!io::children_read_memory_files()) {
+    refuse(
+        "`codex exec` reads its settings from Drover's memory, which is closed to it, as by "
+        "`--secrets-stdin`; use the backend `app-server`");
+  }
   if (codex::is_old(version) && is_confined(choices.sandbox)) {
     refuse(
         fmt::format("Codex `{}` is not known to hide Drover's state and logins from commands; use "
@@ -71,11 +75,7 @@ ExecHome::ExecHome(const Kit& kit, Home home, io::Command command, RawJson setti
 void ExecHome::configure(const JsonView& params) {
   settings_ = codex::exec_settings(params, home_settings_, codex::is_old(version_));
   ephemeral_ = params["ephemeral"].is_true();
-  const auto link = home_.files / "config.toml";
-  config_ = io::File(memfd_create("config.toml", MFD_CLOEXEC));
-  if (config_.get() < 0) io::throw_errno(link);
-  config_.write(settings_.config);
-  io::replace_symlink(link, fmt::format("/proc/{}/fd/{}", getpid(), config_.get()));
+  config_ = io::link_memory_file(home_.files / "config.toml", settings_.config);
 }
 
 std::string ExecHome::find_thread(const std::string& name) const {
@@ -101,8 +101,8 @@ codex::RolloutEnd ExecHome::read_thread(const std::string& id) const {
 
 ExecHome::Run ExecHome::prepare(const JsonView& turn, const codex::Items& missing,
                                 const std::string& resume) const {
-  auto prompt =
-      codex::exec_prompt(resume.empty() ? settings_.instructions : "", missing, turn["input"]);
+  auto prompt = codex::exec_prompt(resume.empty() ? settings_.instructions : "", missing,
+                                   turn["input"], settings_.output_limit);
   // Only this session's Codex uses the home, so any helpers in it are left from a crash.
   fs::remove_all(home_.files / "tmp");
   const auto folder = home_.files / "turn";
