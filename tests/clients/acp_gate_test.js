@@ -204,6 +204,28 @@ acpTest("--codex-home's login and token work, and are hidden even in the workspa
   assert.ok(!JSON.stringify(model.requests).includes(madeUpKey));
 });
 
+acpTest("--codex-home gives no more than its sandbox keys say", async (connect, world) => {
+  const start = (config) => {
+    const { args } = renderHome(join(world.dir, "codex"), { "config.toml": config });
+    return connect({ args });
+  };
+  const dial = script({ run: `(: </dev/tcp/127.0.0.1/${new URL(world.modelUrl).port}) && echo reached || echo kept` });
+  const reaches = async (session) => /reached/.test((await session.prompt(dial)).said);
+  const client = await start('[sandbox_workspace_write]\nnetwork_access = true\nwritable_roots = ["/no/such"]');
+  const session = await client.open();
+  await eventually(() => client.process.errors.includes("/no/such"));
+  assert.ok(await reaches(session));
+  await session.set("mode", "read-only");
+  assert.ok(!(await reaches(session)));
+  await session.set("mode", "agent");
+  assert.ok(await reaches(session));
+  await client.exit();
+
+  const later = await start('default_permissions = ":read-only"');
+  assert.equal((await later.open()).modes.currentModeId, "read-only");
+  assert.ok(!(await reaches(await later.open("session/resume", { sessionId: session.id }))));
+});
+
 acpTest("a bad --codex-home or mode stops the agent before it writes to stdout", async (connect, world) => {
   const home = (config) => renderHome(join(world.dir, "codex"), { "config.toml": config }).args;
   const stops = async (args, cause) => {
@@ -218,6 +240,7 @@ acpTest("a bad --codex-home or mode stops the agent before it writes to stdout",
   await stops(home("\nmodel = "), /config\.toml, line 2/);
   await stops(home('model_provider = "gone"'), /config\.toml: .*`gone`/);
   await stops(home('sandbox_mode = "none"'), /sandbox_mode/);
+  await stops(home('default_permissions = "own"'), /default_permissions/);
   await stops(home('approval_policy = "maybe"'), /`maybe`/);
   await stops(home('model_provider = "p"\nmodel_providers.p.wire_api = "chat"'), /wire_api/);
 });

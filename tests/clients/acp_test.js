@@ -253,6 +253,29 @@ acpTest("a cancel ends the turn, its command and the prompts that wait", async (
   await eventually(() => started.every(({ pid }) => !existsSync(`/proc/${pid}/fd/0`)));
 });
 
+acpTest("$/cancel_request finds a prompt that has no turn yet", async (connect) => {
+  const client = await connect();
+  const session = await client.open();
+  const params = { sessionId: session.id, prompt: [text(script({ hang: true }))] };
+  const messages = [
+    { jsonrpc: "2.0", id: 900, method: "session/prompt", params },
+    { jsonrpc: "2.0", method: "$/cancel_request", params: { requestId: 900 } },
+  ];
+  client.write(messages.map((message) => `${JSON.stringify(message)}\n`).join(""));
+  const { result } = await eventually(() => client.messages.find(({ id }) => id === 900));
+  assert.equal(result.stopReason, "cancelled");
+});
+
+acpTest("set_model takes codex-acp's MODEL[EFFORT]", async (connect, world) => {
+  const model = await watchModel(world);
+  const session = await (await connect(model)).open();
+  await session.call("session/set_model", { modelId: "gpt-5.5[high]" });
+  await assert.rejects(session.call("session/set_model", { modelId: "gpt-5.5[vast]" }), { code: -32602 });
+  await session.prompt("Hi");
+  const { body } = model.requests[0];
+  assert.deepEqual([body.model, body.reasoning.effort], ["gpt-5.5", "high"]);
+});
+
 acpTest("steering joins a turn, or begins one", async (connect, world) => {
   const session = await (await connect()).open();
   const steer = async (words, _meta) =>

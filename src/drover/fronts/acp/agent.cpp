@@ -52,13 +52,23 @@ void Agent::receive(LineFramer::Piece piece, std::string_view line) {
 
 void Agent::route(const RequestHandle& request) {
   if (authenticating_) return behind_authentication_.push_back(request);
-  const auto lane = request->params()["sessionId"].text();
+  const auto lane = lane_of(*request);
   if (lane.empty()) return dispatch(request);
   auto& waiting = lanes_[lane];
   if (waiting.size() >= max_waiting_requests && !request->id().empty())
     return request->fail({ErrorCode::overloaded, "too many requests wait for this session"});
   waiting.push_back(request);
   if (waiting.size() == 1) run_next(lane);
+}
+
+/// A `$/cancel_request` must not overtake a prompt that has no turn yet.
+std::string Agent::lane_of(const Request& request) const {
+  if (request.method() != "$/cancel_request") return request.params()["sessionId"].text();
+  const std::string id(request.params()["requestId"].raw());
+  for (const auto& [lane, waiting] : lanes_) {
+    if (std::ranges::count(waiting, id, &Request::id) > 0) return lane;
+  }
+  return {};
 }
 
 void Agent::run_next(const std::string& lane) {

@@ -30,6 +30,7 @@ class Agent final : public Observer {
   using SessionHandle = std::shared_ptr<Session>;
 
   void route(const RequestHandle& request);
+  std::string lane_of(const Request& request) const;
   void run_next(const std::string& lane);
   void dispatch(const RequestHandle& request);
   SessionHandle find(const SessionId& id) const;

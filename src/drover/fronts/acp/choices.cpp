@@ -29,7 +29,7 @@ constexpr std::array policy_labels{
     Label{"By mode", "Asks on request in a sandbox, and not with full access"},
     Label{"Untrusted", "Asks before every call that does more than read"},
     Label{"On request", "Asks before MCP calls, and before leaving the sandbox"},
-    Label{"Never", "Refuses what would need an approval"},
+    Label{"Never", "Refuses to leave the sandbox, and calls MCP servers unasked"},
 };
 
 constexpr std::string_view unset_effort = "default";
@@ -108,6 +108,7 @@ std::string Presets::key_variable() const {
 Choices::Choices(const Presets& presets, const RawJson& stored, const RawJson& memo)
     : presets_(&presets),
       stored_(read_session_settings(parse_json(stored.text, "the settings").as_object(), "/")),
+      workspace_network_(presets.workspace_network),
       // A login's compactions are opaque, and only a native thread keeps those.
       keeps_thread_(stored_.history || presets.uses_login()) {
   const JsonView kept(memo.text);
@@ -116,6 +117,8 @@ Choices::Choices(const Presets& presets, const RawJson& stored, const RawJson& m
   policy_ = from_name<Policy>(kept["approval_policy"].text());
   preset_policy_ = presets.policy.value_or(
       from_name<Policy>(kept["preset_policy"].text()).value_or(Policy::by_mode));
+  if (!workspace_network_ && kept["workspace_network"].exists())
+    workspace_network_ = kept["workspace_network"].is_true();
   // The stored default may be a policy's.
   if (stored_.approvals)
     stored_.approvals->by_default = from_name<DefaultPermission>(kept["operators_default"].text());
@@ -130,6 +133,7 @@ RawJson Choices::memo() const {
   out.add("title", title).add("cwd", cwd_.string()).add("folders", json_strings(folders));
   out.add("preset_policy", preset_policy_);
   if (const auto usual = operators_default()) out.add("operators_default", *usual);
+  if (workspace_network_) out.add("workspace_network", *workspace_network_);
   if (mode_) out.add("mode", *mode_);
   if (policy_) out.add("approval_policy", *policy_);
   return out.add("model", model_).add("effort", effort_).add("instructions", instructions_).done();
@@ -164,6 +168,11 @@ void Choices::set(std::string_view option, const std::string& value) {
   } else if (option == "approval_policy") {
     if (const auto chosen = read_policy(value); chosen != policy()) policy_ = chosen;
   } else if (option == "model") {
+    // codex-acp's ids are `MODEL[EFFORT]`.
+    if (const auto open = value.find('['); open != std::string::npos && value.ends_with(']')) {
+      set(option, value.substr(0, open));
+      return set("reasoning_effort", value.substr(open + 1, value.size() - open - 2));
+    }
     // To name the default model would make a new thread.
     if (!effective().model && model() != nullptr && model()->name == value) return;
     model_ = value;
@@ -191,6 +200,10 @@ SessionSettings Choices::settings() const {
   if (!model_.empty()) top.model = model_;
   if (!effort_.empty()) top.effort = effort_;
   if (const auto mode = mode_ ? mode_ : presets_->mode) top.sandbox = sandbox_for(*mode, operators);
+  if (workspace_network_ && !top.network) {
+    const auto all = layered(layered(operators, stored_), top);
+    top.network = *workspace_network_ && sandbox_of(all) != Sandbox::read_only;
+  }
   if (!instructions_.empty()) {
     top.instructions =
         operators.instructions ? *operators.instructions + "\n\n" + instructions_ : instructions_;

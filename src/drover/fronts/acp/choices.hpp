@@ -33,6 +33,8 @@ struct Presets {
   SessionSettings given;  ///< These win over a session's stored settings.
   std::optional<Mode> mode{};
   std::optional<Policy> policy{};
+  /// `--codex-home` gives the network to the modes that write, and to no other.
+  std::optional<bool> workspace_network{};
   std::vector<Model> models{};
 
   /// The endpoint of a new session.
@@ -92,6 +94,7 @@ class Choices {
   std::optional<Mode> mode_;
   std::optional<Policy> policy_;
   Policy preset_policy_ = Policy::by_mode;  ///< As a sandbox does, it stays until another is given.
+  std::optional<bool> workspace_network_;
   std::string model_;
   std::string effort_;
   std::string instructions_;

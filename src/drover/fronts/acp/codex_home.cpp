@@ -84,7 +84,7 @@ class Reader {
     }
     if (const auto policy = top.text("approval_policy"); !policy.empty())
       presets.policy = policy == "on-failure" ? Policy::on_request : read_policy(policy);
-    read_sandbox(top);
+    read_sandbox(top, presets);
     top.move("model", session_, "model");
     top.move("model_reasoning_effort", session_, "effort");
     top.move("developer_instructions", session_, "instructions");
@@ -93,14 +93,34 @@ class Reader {
       presets.settings.endpoints[endpoint_name] = std::move(*endpoint);
       session_["endpoint"] = endpoint_name;
     }
-    presets.given = layered(read_session_settings(session_, folder_), presets.given);
+    auto session = read_session_settings(session_, folder_);
+    if (session.writable_roots) drop_missing(*session.writable_roots);
+    presets.given = layered(std::move(session), presets.given);
     top.name_rest(unused_);
     return std::move(unused_);
   }
 
  private:
-  void read_sandbox(Table& top) {
-    const auto mode = top.text("sandbox_mode");
+  /// Codex goes on without these, where the engine would refuse every session.
+  void drop_missing(std::vector<fs::path>& roots) {
+    std::erase_if(roots, [this](const fs::path& root) {
+      std::error_code ignored;
+      if (fs::is_directory(root, ignored)) return false;
+      unused_.push_back(fmt::format("the writable root {} (not a folder)", root.string()));
+      return true;
+    });
+  }
+
+  void read_sandbox(Table& top, Presets& presets) {
+    auto mode = top.text("sandbox_mode");
+    // To pass over a profile would give more than the folder allows.
+    if (const auto profile = top.text("default_permissions"); profile == ":workspace") {
+      mode = "workspace-write";
+    } else if (profile == ":read-only" || profile == ":danger-full-access") {
+      mode = profile.substr(1);
+    } else if (!profile.empty()) {
+      refuse_params("`default_permissions` must be :read-only, :workspace or :danger-full-access");
+    }
     if (mode == "danger-full-access") {
       session_["sandbox"] = "full-access";
     } else if (mode == "read-only" || mode == "workspace-write") {
@@ -109,7 +129,12 @@ class Reader {
       refuse_params("`sandbox_mode` must be read-only, workspace-write or danger-full-access");
     }
     auto workspace = top.table("sandbox_workspace_write");
-    if (mode != "read-only") workspace.move("network_access", session_, "network");
+    const auto network = workspace.take("network_access");
+    if (network && !network->is_bool()) refuse_params("`network_access` must be true or false");
+    // Without the key, a stored session still loses what an earlier rendering gave it.
+    presets.workspace_network =
+        network ? network->as_bool()
+                : grants_network(layered(presets.settings.session, presets.given));
     workspace.move("writable_roots", session_, "writable_roots");
     workspace.name_rest(unused_);
   }
