@@ -38,6 +38,7 @@ test("history is imported, forked, exported and destroyed", inWorld(async (world
   assert.equal((await api.turn("s", "a", "one")).text, "Scripted answer 2 to: one");
   await api.turn("s", "b", "two");
   await api.ok("POST", "s/fork", { id: "f", turn: "a" });
+  assert.equal(await api.refusal("PUT", "f", { messages, tools: [weather] }), "409 conflict");
   assert.equal((await api.turn("f", "a", "other")).text, "Scripted answer 3 to: other");
   await api.ok("PUT", "f/turns/b", { prompt: script(callWeather) });
   assert.equal((await api.first("tool-calls")).session, "f");
@@ -113,6 +114,9 @@ test("one socket carries many sessions, and requests need not wait for each othe
   await eventually(() => events.filter(({ type }) => type === "turn.finished").length === 3);
   for (const id of ids) assert.deepEqual(events.filter(({ session }) => session === id), await api.stored(id));
 
+  const piped = ["p", "q", "r", "s"].flatMap((id) => [call("PUT", `c/turns/${id}`, { prompt: id }), call("GET", `c/turns/${id}?wait=90`)]);
+  for (const { status } of await Promise.all(piped)) assert.equal(status, 200);
+
   await call("DELETE", "a/events");
   const count = events.length;
   await api.turn("a", "u", "unseen");
@@ -122,6 +126,14 @@ test("one socket carries many sessions, and requests need not wait for each othe
   socket.send("{");
   assert.equal((await eventually(() => answers.get(null))).status, 400);
   assertGapless(await api.stored("a"));
+}));
+
+test("a secret that is also an id leaves an event's own fields alone", inWorld(async (world) => {
+  const api = await serve(world);
+  const headers = { "X-Key": "job-12345", "X-Token": "turn.finished" };
+  await api.ok("PUT", "job-12345", { mcp_servers: { m: { url: world.modelUrl, headers, permission: "deny" } } });
+  assert.equal((await api.turn("job-12345", "t", script({ run: "echo job-$((12344+1))" }))).text.includes("[redacted]"), true);
+  assert.deepEqual(new Set((await api.stored("job-12345")).map(({ session }) => session)), new Set(["job-12345"]));
 }));
 
 test("bad requests name their cause", inWorld(async (world) => {
@@ -134,6 +146,7 @@ test("bad requests name their cause", inWorld(async (world) => {
     ["PUT", "x", '{"tools": [{"name": "t", "command": ["id"]}]}', 400, /tools.command/],
     ["PUT", "..%2Fx", "", 400, /letters, digits/],
     ["PUT", "%2E%2E", "", 400, /cannot be/],
+    ["PATCH", "s", '{"model": null}', 400, /cannot be unset/],
     ["PUT", "s/turns/t", "{}", 400, /empty/],
     ["PUT", "s/turns/t", '{"prompt": 1}', 400, /must be text/],
     ["PUT", "s/turns/t", '{"promt": "a"}', 400, /promt/],

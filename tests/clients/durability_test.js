@@ -73,17 +73,20 @@ test("SIGTERM refuses new work, and lets the turns at hand finish", inWorld(asyn
 }));
 
 test("secret settings are sealed, come back after a restart, and are never dropped silently", inWorld(async (world) => {
-  const options = ["--set", "server.allow=env"];
+  const options = ["--set", 'server.allow=["env", "config"]'];
   let api = await serve(world, options);
   await api.ok("PUT", "s", { env: { ONE: "first-secret-value" } });
-  await api.ok("PATCH", "s", { env: { TWO: "second" } });
+  await api.ok("PATCH", "s", { env: { TWO: "second" }, config: { personality: "none" } });
   api = await restart(world, api, "SIGKILL", options);
   assert.match((await api.turn("s", "a", script({ run: "echo ${#ONE}-$TWO" }))).text, /18-second/);
   assert.equal(world.run("sh", ["-c", `grep -rl first-secret-value ${world.dir} || true`]), "");
 
   api = new Client((await restart(world, api, "SIGKILL", options, { DROVER_TOKEN: "another" })).url, "another");
   assert.equal(await api.refusal("PUT", "s/turns/b", { prompt: "a" }), "409 conflict");
-  await api.ok("PATCH", "s", { env: { TWO: "anew" } });
+  await api.ok("PUT", "s/turns/a", { prompt: script({ run: "echo ${#ONE}-$TWO" }) });
+  assert.equal((await api.ok("POST", "s/turns/a/cancel")).status, "completed");
+  assert.equal(await api.refusal("PATCH", "s", { env: { TWO: "anew" } }), "409 conflict");
+  await api.ok("PATCH", "s", { env: { TWO: "anew" }, config: {} });
   assert.match((await api.turn("s", "b", script({ run: "echo $TWO" }))).text, /anew/);
 }));
 

@@ -111,6 +111,26 @@ test("a request stays within the operator's bounds", inWorld(async (world) => {
   assert.equal(await api.refusal("PUT", "w6/turns/t", { prompt: "stored wider than this server allows" }), "403 forbidden");
 }));
 
+test("no request gets to write Codex's installation", inWorld(async (world) => {
+  const data = join(world.env.XDG_DATA_HOME, "drover-codex");
+  const api = await serve(world, ["--set", `server.workspace_roots=["${world.workspace}", "${world.env.XDG_DATA_HOME}"]`]);
+  for (const settings of [{ cwd: data }, { writable_roots: [join(data, "kits")] }]) assert.equal(await api.refusal("PUT", "s", settings), "403 forbidden");
+}));
+
+test("a WebSocket that does not read cannot pile up answers", inWorld(async (world) => {
+  const api = await serve(world);
+  await api.ok("PUT", "s");
+  await api.turn("s", "t", "x".repeat(500_000));
+  const { socket, answers } = await api.socket();
+  socket.pause();
+  for (let id = 0; id < 100; id++) socket.send(JSON.stringify({ id, method: "GET", path: "/v1/sessions/s/turns/t" }));
+  await api.ok("GET", "s");
+  await api.ok("GET", "s");
+  socket.resume();
+  await eventually(() => answers.size === 100);
+  assert.deepEqual(new Set([...answers.values()].map(({ status }) => status)), new Set([200, 429]));
+}));
+
 test("TLS works, and plain HTTP beyond loopback must be asked for", inWorld(async (world) => {
   const refused = world.start(["serve", "--offline", "--listen", "0.0.0.0:0"]);
   assert.equal(await refused.exited, 2);
@@ -157,10 +177,14 @@ test("what is too large, too slow or too many is refused at once", inWorld(async
   await api.ok("POST", "b/stop");
   await eventually(async () => (await api.call("PUT", "c")).status === 200);
 
+  for (let count = 0; count < 8; count++) (await raw(api, head("GET /v1/sessions/a/turns/t?wait=3600"))).socket.end();
+  await eventually(async () => (await api.call("GET", "a")).status === 200);
+
   // Strangers who hold connections open keep nobody out.
   await Promise.all(Array.from({ length: 100 }, () => raw(api, "GET /")));
-  const readers = await Promise.all(Array.from({ length: 8 }, () => api.follow("a")));
+  const readers = await Promise.all(Array.from({ length: 8 }, () => eventually(() => api.follow("a").catch(() => null))));
   assert.equal(await api.refusal("GET", "a"), "429 overloaded");
+  await api.ok("GET", "/healthz");
   readers[0].response.destroy();
   await eventually(async () => (await api.call("GET", "a")).status === 200);
 }));

@@ -68,6 +68,7 @@ TEST_CASE(
     }
     store.erase(store.key_of({"b"}));
   });
+  store.wipe_traces();
   CHECK(files_holding(state.path(), "said by b").empty());
   for (const char* id : {"a", "c"}) {
     for (std::size_t after = 0; after <= written[id].size(); ++after) {

@@ -239,7 +239,7 @@ class Host {
 
   void warn_of_version(codex::Lease lease) {
     if (!version_ || codex::is_tested(*version_)) return;
-    tell(holders_.at(lease).actor, Inbound{{codex::untested_warning(*version_)}, lease});
+    deliver(holders_.at(lease), {{codex::untested_warning(*version_)}, lease});
   }
 
   void on_output_closed() {

@@ -1,5 +1,6 @@
 #include <drover/actors/event_ring.hpp>
 #include <drover/actors/protocol.hpp>
+#include <drover/history/lookup.hpp>
 
 #include <fmt/core.h>
 
@@ -149,12 +150,7 @@ class Stream {
   void answer_repeat(RecordTurn record, Promise<TurnAccepted> promise) {
     answer_from_journal(self_, *session_, std::move(promise),
                         [key = session_->key, record = std::move(record)](io::Store& store) {
-                          const auto first = store.turn(key, record.turn);
-                          if (!same_json(store.prompt(key, record.turn), record.prompt))
-                            throw Failure(
-                                ErrorCode::conflict,
-                                fmt::format("`{}` is the id of another turn", record.turn.value));
-                          return TurnAccepted{first.id, first.seq, true};
+                          return history::earlier_turn(store, key, record.turn, record.prompt);
                         });
   }
 
@@ -215,12 +211,20 @@ class Stream {
     held_.notes.push_back(std::move(note));
   }
 
+  /// What says whose event it is, and of which type, stays as it is.
+  void redact(Event& event) const {
+    const auto marker = event.turn.empty() ? std::string_view(R"("type":")") : R"("turn":")";
+    const auto body = event.json.find('"', event.json.find(marker) + marker.size());
+    auto rest = event.json.substr(body);
+    if (secrets().redact(rest)) event = parse_event(event.json.erase(body) + rest);
+  }
+
   /// Numbers what is held, and gives its size.
   std::size_t seal() {
     std::size_t bytes = held_.turn ? held_.turn->second.text.size() : 0;
     for (auto& event : held_.events) {
       stamp(event, session_->id, ++last_seq_);
-      if (secrets().redact(event.json)) event = parse_event(std::move(event.json));
+      redact(event);
       bytes += sizeof(Event) + event.json.size();
     }
     for (const auto& note : held_.notes) bytes += note_size(note);

@@ -96,7 +96,8 @@ class Turns {
     if (const auto limit = session_->services.settings.limits.queued_turns; queue_.size() >= limit)
       record.value().refusal = {ErrorCode::overloaded,
                                 fmt::format("the session has {} turns waiting already", limit)};
-    const auto turn = queue_.insert(queue_.end(), {std::move(work.value())});
+    const auto turn =
+        queue_.insert(queue_.end(), {.work = std::move(work.value()), .asked_id = id});
     self_.ask(session_->stream, std::move(record.value()),
               [this, turn, promise = std::move(promise)](Result<TurnAccepted> accepted) mutable {
                 if (accepted.ok() && !accepted.value().repeated) {
@@ -110,7 +111,7 @@ class Turns {
   }
 
   void cancel(const TurnId& id, Promise<Done> promise) {
-    for (auto& turn : queue_) turn.cancelled |= id.empty() || turn.id == id;
+    for (auto& turn : queue_) turn.cancelled |= id.empty() || turn.id == id || turn.asked_id == id;
     if (!id.empty() && id != runner_.turn()) {
       advance();
       return answer_once_stored(std::move(promise), Done{});

@@ -17,6 +17,7 @@ struct Turn {
   TurnId id{};  ///< Empty until the journal holds it.
   bool cancelled = false;
   bool cut_off = false;  ///< Codex may have done a part of it.
+  TurnId asked_id{};     ///< What its caller has named it, and may cancel it by at once.
 };
 
 /// Takes one turn at a time to its end, through as many Codex processes as that needs.

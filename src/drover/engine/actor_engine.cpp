@@ -14,16 +14,21 @@ constexpr std::size_t user_code_threads = 256;
 constexpr io::Journal::Pace commit_pace{.urgent = std::chrono::milliseconds(2),
                                         .relaxed = std::chrono::milliseconds(10)};
 
+/// For a front whose readers watch each delta arrive.
+constexpr io::Journal::Pace live_pace{.urgent = commit_pace.urgent,
+                                      .relaxed = std::chrono::milliseconds(4)};
+
 }  // namespace
 
 /// Threads are declared behind what their jobs use, so that they finish first.
 struct ActorEngine::State {
-  State(caf::actor_system& actor_system, Settings given, io::Loop* shared_loop)
+  State(caf::actor_system& actor_system, Settings given, io::Loop* shared_loop, bool is_observed)
       : system(actor_system),
         settings(launch::with_folders(std::move(given), environment)),
         journal(
-            settings.state_dir, [this](io::Job job) { writer.post(std::move(job)); }, commit_pace,
-            !settings.sqlite_dir.empty()),
+            settings.state_dir, [this](io::Job job) { writer.post(std::move(job)); },
+            is_observed ? live_pace : commit_pace, !settings.sqlite_dir.empty(),
+            [this](io::Job job) { tidier.post(std::move(job)); }),
         provisioner(launch::local_provisioner(settings, environment)),
         own_loop(shared_loop != nullptr ? nullptr : std::make_unique<io::Loop>()),
         loop(own_loop ? *own_loop : *shared_loop),
@@ -58,6 +63,7 @@ struct ActorEngine::State {
   io::Relay relay;
   Services services;
   io::Doorbell doorbell;
+  io::Workers tidier{1};
   io::Workers writer{1};
   io::Workers blocking{blocking_threads};
   io::Workers user_code{user_code_threads};
@@ -67,8 +73,10 @@ struct ActorEngine::State {
 ActorEngine::ActorEngine(caf::actor_system& system, Settings settings, const Extensions& extensions,
                          io::Loop* loop) {
   io::raise_descriptor_limit();
-  state_ = std::move(
-      attempt([&] { return std::make_unique<State>(system, std::move(settings), loop); }).value());
+  state_ = std::move(attempt([&] {
+                       return std::make_unique<State>(system, std::move(settings), loop,
+                                                      extensions.observer != nullptr);
+                     }).value());
   state_->services.observer = extensions.observer;
   state_->actors = spawn_engine(system, state_->services, extensions);
 }

@@ -37,6 +37,14 @@ TurnReport report_turn(io::Store& store, const DescribeTurn& request) {
   return report;
 }
 
+TurnAccepted earlier_turn(io::Store& store, io::SessionKey session, const TurnId& turn,
+                          const RawJson& prompt) {
+  const auto first = store.turn(session, turn);
+  if (!same_json(store.prompt(session, turn), prompt))
+    throw Failure(ErrorCode::conflict, fmt::format("`{}` is the id of another turn", turn.value));
+  return {first.id, first.seq, true};
+}
+
 ToolReceipt earlier_receipt(io::Store& store, io::SessionKey session, const AnswerTool& repeat) {
   const auto call = last<ToolCall>(store, session, repeat.call);
   if (!call || !call->host) throw Failure(no_such_call(repeat.call));

@@ -9,8 +9,10 @@ namespace drover::history {
 
 TurnReport report_turn(io::Store& store, const DescribeTurn& request);
 
-/// These answer a repeat that comes after its session was opened anew. They throw `conflict` if it
+/// These answer a repeat that no actor remembers. They throw `conflict` if it
 /// differs from the first.
+TurnAccepted earlier_turn(io::Store& store, io::SessionKey session, const TurnId& turn,
+                          const RawJson& prompt);
 ToolReceipt earlier_receipt(io::Store& store, io::SessionKey session, const AnswerTool& repeat);
 Done earlier_decision(io::Store& store, io::SessionKey session, const AnswerApproval& repeat);
 

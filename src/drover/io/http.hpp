@@ -41,6 +41,7 @@ class Outlet {
   /// Queues bytes, or one message. Whoever can wait should not send while it is full.
   virtual void send(std::string bytes) = 0;
   virtual bool is_full() const = 0;
+  virtual std::size_t backlog() const = 0;
 
   /// Closes behind what was sent.
   virtual void finish() = 0;
@@ -65,6 +66,9 @@ class Responder {
   virtual ~Responder() = default;
 
   virtual void respond(HttpResponse response) = 0;
+
+  /// Whether the client has stopped waiting.
+  virtual bool is_gone() const = 0;
 
   /// Sends the head of a response that lasts until the connection closes. Null if it has closed.
   virtual std::shared_ptr<Outlet> stream(HttpResponse head) = 0;

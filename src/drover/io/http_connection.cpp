@@ -62,6 +62,7 @@ class Connection final : public Visitor,
   std::shared_ptr<Outlet> stream(HttpResponse head) override {
     if (stage_ == Stage::closed) return nullptr;
     stage_ = Stage::streaming;
+    deadline_.cancel();
     buffer_ = {};
     send(head_of(head) + "Connection: close\r\n\r\n" + head.body);
     discard_input();
@@ -80,7 +81,9 @@ class Connection final : public Visitor,
     flush();
   }
 
-  bool is_full() const override { return queued_.size() + writing_.size() >= full_bytes; }
+  std::size_t backlog() const override { return queued_.size() + writing_.size(); }
+  bool is_full() const override { return backlog() >= full_bytes; }
+  bool is_gone() const override { return stage_ == Stage::closed; }
 
   void finish() override {
     if (stage_ != Stage::streaming) return;
@@ -164,13 +167,14 @@ class Connection final : public Visitor,
     request_->is_upgrade = lowercase(request_->header("upgrade")) == "websocket";
     is_head_ = head.method() == http::verb::head;
     keeps_alive_ = head.keep_alive() && head.version() == 11;
-    if (site_->busy.size() >= site_->options.max_connections)
-      return refuse(429, "the server has no room for another connection");
+
     if (auto answer = site_->handlers.screen(*request_)) {
       keeps_alive_ &= parser_->is_done();
       end_reading();
       return respond(std::move(*answer));
     }
+    if (site_->busy.size() >= site_->options.max_connections)
+      return refuse(429, "the server has no room for another connection");
     move_to(site_->busy);
     if (!reserve(parser_->content_length().value_or(0))) return;
     if (!parser_->is_done() && lowercase(request_->header("expect")) == "100-continue") {
@@ -203,10 +207,16 @@ class Connection final : public Visitor,
     auto request = request_->is_upgrade ? *request_ : std::move(*request_);
     request.body = std::move(parser_->get().body());
     stage_ = Stage::serving;
-    deadline_.cancel();
+    watch_peer();
     site_->handlers.serve(std::move(request), shared_from_this());
     end_reading();
     parser_.reset();
+  }
+
+  /// Nothing is read while a request is served, so nothing else would notice.
+  void watch_peer() {
+    deadline_.set(site_->options.patience / 5,
+                  [this] { transport_->has_peer_left() ? close() : watch_peer(); });
   }
 
   void end_reading() {

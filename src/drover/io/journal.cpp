@@ -47,6 +47,23 @@ void Journal::drain() {
   draining_ = false;
 }
 
+/// The writer's own checkpoint waits for the disk, and every reader with it. This leaves it little
+/// to do.
+void Journal::tidy(std::size_t work) {
+  constexpr std::size_t work_per_checkpoint = 4096;
+  if (store_.has_traces()) {
+    const std::lock_guard lock(checkpoint_mutex_);
+    store_.wipe_traces();
+  }
+  work_since_checkpoint_ += work;
+  if (!tidier_ || work_since_checkpoint_ < work_per_checkpoint) return;
+  work_since_checkpoint_ = 0;
+  tidier_([this] {
+    const std::lock_guard lock(checkpoint_mutex_);
+    attempt([this] { return take_reader()->checkpoint(), Done{}; });
+  });
+}
+
 void Journal::commit(std::vector<Entry> group) {
   std::optional<Error> failure;
   try {
@@ -56,6 +73,8 @@ void Journal::commit(std::vector<Entry> group) {
   } catch (...) {
     failure = current_error();
   }
+
+  tidy(group.size());
 
   std::size_t bytes = 0;
   for (auto& entry : group) {

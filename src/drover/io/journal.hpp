@@ -27,11 +27,14 @@ class Journal {
     bool urgent = true;  ///< False if no work waits for it, as for the middle of an answer.
   };
 
-  /// Commits run on `writer`, which must finish its jobs before this is destroyed.
-  Journal(const fs::path& state_dir, Executor writer, Pace pace, bool on_mount = false)
+  /// Commits run on `writer`, and under load checkpoints run beside them on `tidier`. Both must
+  /// finish their jobs before this is destroyed, the writer first.
+  Journal(const fs::path& state_dir, Executor writer, Pace pace, bool on_mount = false,
+          Executor tidier = {})
       : state_dir_(state_dir),
         store_(state_dir, on_mount),
         writer_(std::move(writer)),
+        tidier_(std::move(tidier)),
         pace_(pace) {}
 
   /// Calls `work(store)`, and once that is committed or has failed, `done(Result)`, both on the
@@ -78,12 +81,16 @@ class Journal {
   void enqueue(Entry entry);
   void drain();
   void commit(std::vector<Entry> group);
+  void tidy(std::size_t work);
 
   fs::path state_dir_;
   Store store_;
   std::mutex reader_mutex_;
   std::vector<std::unique_ptr<Store>> readers_;
   Executor writer_;
+  Executor tidier_;
+  std::mutex checkpoint_mutex_;
+  std::size_t work_since_checkpoint_ = 0;
   Pace pace_;
   std::mutex mutex_;
   std::condition_variable hurry_;

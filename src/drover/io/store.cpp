@@ -80,7 +80,9 @@ Store::Store(const fs::path& state_dir, bool on_mount) : file_(state_dir / "jour
                     fmt::format("{} has format {}, from a newer Drover; this one reads format {}",
                                 state_dir.string(), format, state_format));
     }
-    connection.exec("PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = 16777216");
+    connection.exec(
+        "PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = 33554432; PRAGMA "
+        "wal_autocheckpoint = 4096");
     if (on_mount) {
       connection.exec("PRAGMA journal_mode = TRUNCATE");
     } else if (format == 0) {
@@ -110,6 +112,11 @@ void Store::transact(const std::function<void()>& work, Access access) {
     database_->connection().tryExec("ROLLBACK");
     throw;
   }
+}
+
+void Store::checkpoint() { database_->connection().tryExec("PRAGMA wal_checkpoint(PASSIVE)"); }
+
+void Store::wipe_traces() {
   if (std::exchange(erased_, false))
     database_->connection().tryExec("PRAGMA wal_checkpoint(TRUNCATE)");
 }

@@ -99,6 +99,14 @@ class Store {
   /// Keeps all that `work` writes, or nothing and throws `storage_error`.
   void transact(const std::function<void()>& work, Access access = Access::write);
 
+  /// Copies what it can of the write-ahead log into the journal, and holds up no commit.
+  void checkpoint();
+
+  /// Empties the write-ahead log if a commit has erased a session. No `checkpoint` may run
+  /// meanwhile.
+  void wipe_traces();
+  bool has_traces() const { return erased_; }
+
   // -- Sessions --
 
   std::optional<SessionKey> find(const SessionId& session);
@@ -130,7 +138,7 @@ class Store {
   CancelRequest cancel_request(SessionKey session);
   void set_cancel_request(SessionKey session, bool asked, const std::string& failure = {});
 
-  /// Removes every row of the session, and with the commit their traces in the journal's files.
+  /// Removes and overwrites every row of the session. See `wipe_traces`.
   void erase(SessionKey session);
 
   // -- Turns and events --

@@ -2,6 +2,7 @@
 #include <drover/messages/error.hpp>
 
 #include <fmt/core.h>
+#include <poll.h>
 #include <boost/asio/ssl.hpp>
 
 namespace drover::io {
@@ -52,6 +53,11 @@ void Transport::write(const Pieces& pieces, Then then) {
 void Transport::end_output() {
   boost::system::error_code ignored;
   socket_.shutdown(Socket::shutdown_send, ignored);
+}
+
+bool Transport::has_peer_left() {
+  pollfd state{socket_.native_handle(), POLLRDHUP, 0};
+  return poll(&state, 1, 0) > 0;
 }
 
 void Transport::close() {

@@ -26,6 +26,7 @@ class Transport {
   /// Tells the peer that nothing more will come.
   virtual void end_output();
   void close();
+  bool has_peer_left();
 
   executor_type get_executor() { return socket_.get_executor(); }
 

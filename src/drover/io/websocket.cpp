@@ -70,6 +70,7 @@ class WebSocket final : public Visitor,
     write();
   }
 
+  std::size_t backlog() const override { return queued_bytes_; }
   bool is_full() const override { return queued_bytes_ >= 16 * full_bytes; }
 
   void finish() override {

@@ -1,4 +1,5 @@
 #include <drover/actors/protocol.hpp>
+#include <drover/codex/requests.hpp>
 #include <drover/history/copies.hpp>
 #include <drover/history/lookup.hpp>
 #include <drover/io/doorbell.hpp>
@@ -83,6 +84,33 @@ class Records {
         [this](const DescribeTurn& request) {
           read([request](io::Store& store) { return history::report_turn(store, request); },
                answer<DescribeTurn>());
+        },
+        // Of a session that is not open, only a repeat can be answered.
+        [this](const SubmitTurn& repeat) {
+          read(
+              [secrets = &services_.secrets, repeat](io::Store& store) {
+                const auto prompt = checked(repeat.prompt);
+                auto work =
+                    codex::to_json(codex::Work{codex::input_items(prompt), prompt.output_schema});
+                secrets->redact(work.text);
+                return history::earlier_turn(store, store.key_of(repeat.session), repeat.turn,
+                                             work);
+              },
+              answer<SubmitTurn>());
+        },
+        [this](const AnswerTool& repeat) {
+          read(
+              [repeat](io::Store& store) {
+                return history::earlier_receipt(store, store.key_of(repeat.session), repeat);
+              },
+              answer<AnswerTool>());
+        },
+        [this](const AnswerApproval& repeat) {
+          read(
+              [repeat](io::Store& store) {
+                return history::earlier_decision(store, store.key_of(repeat.session), repeat);
+              },
+              answer<AnswerApproval>());
         },
         [this](ListModels) {
           self_.offload(

@@ -160,6 +160,10 @@ class Sessions {
   template <class Command>
   void forward(Command command, Address SessionContext::* child) {
     const auto* session = find(command.session);
+    if constexpr (std::same_as<Command, SubmitTurn> || std::same_as<Command, AnswerTool> ||
+                  std::same_as<Command, AnswerApproval>) {
+      if (session == nullptr) return to_records(std::move(command));
+    }
     if (session == nullptr) return self_.promise<Command>().deliver(not_open(command.session));
     if (const auto actor = ((*session->context).*child).get()) {
       self_.delegate(actor, std::move(command));

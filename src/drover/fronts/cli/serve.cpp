@@ -6,7 +6,9 @@
 #include <drover/messages/text.hpp>
 
 #include <fmt/core.h>
+#include <sys/auxv.h>
 #include <sys/prctl.h>
+#include <unistd.h>
 
 #include <csignal>
 #include <iostream>
@@ -32,9 +34,25 @@ void take_secrets() {
   }
 }
 
+/// With thousands of sessions, address translation is a fifth of the work. glibc takes the request
+/// for huge pages only from the environment that a program starts with.
+void restart_with_huge_pages() {
+  constexpr const char* tunables = "GLIBC_TUNABLES";
+  if (secure_getenv(tunables) != nullptr || getauxval(AT_SECURE) != 0) return;
+  auto line = read_file("/proc/self/cmdline", std::numeric_limits<std::size_t>::max());
+  std::vector<char*> arguments;
+  for (std::size_t at = 0; at < line.size(); at = line.find('\0', at) + 1)
+    arguments.push_back(&line[at]);
+  arguments.push_back(nullptr);
+  setenv(tunables, "glibc.malloc.hugetlb=1",
+         1);  // NOLINT(concurrency-mt-unsafe): no thread has started yet
+  execv(std::filesystem::read_symlink("/proc/self/exe").c_str(), arguments.data());
+}
+
 }  // namespace
 
 int serve(const CommonOptions& common, const ServeOptions& options) {
+  restart_with_huge_pages();
   if (options.secrets_on_stdin) take_secrets();
   io::log_for_machines();
   const Setup setup(common, Setup::Tools::may_be_callers);

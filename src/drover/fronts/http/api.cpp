@@ -91,6 +91,13 @@ void dispatch(const std::shared_ptr<Call>& call, std::string_view method, std::s
   });
 }
 
+void Call::fail(Error error) const {
+  const auto prefix = '`' + caller.session({}).value;
+  if (const auto at = error.message.find(prefix); at != std::string::npos)
+    error.message.erase(at + 1, prefix.size() - 1);
+  reply(std::move(error));
+}
+
 JsonView Call::fields(std::initializer_list<std::string_view> known) const {
   JsonView view(body.text);
   for (const auto& [key, value] : view.members()) {

@@ -16,6 +16,10 @@ struct Api {
   Openings& openings;
   TurnWaits& waits;
   bool is_draining = false;
+
+  void refuse_if_draining() const {
+    if (is_draining) throw Failure(ErrorCode::closed, "the server is shutting down");
+  }
 };
 
 /// One request, on its way to its one answer.
@@ -28,15 +32,19 @@ struct Call : std::enable_shared_from_this<Call> {
   /// Answers with the session's events instead.
   std::function<void(const SessionId&, std::uint64_t after, bool follow)> reply_with_events;
 
+  std::function<bool()> is_abandoned;  ///< By its client.
+
   io::Target target;
   RawJson body{"{}"};  ///< An object.
   SessionId session;
   std::vector<std::string> ids;  ///< The path's further parameters.
 
+  void fail(Error error) const;
+
   /// Runs a step of the operation, and answers with what it throws.
   template <class Step>
   void guard(const Step& step) {
-    if (const auto done = attempt([&] { return step(), Done{}; }); !done.ok()) reply(done.error());
+    if (const auto done = attempt([&] { return step(), Done{}; }); !done.ok()) fail(done.error());
   }
 
   /// A handler for a `Result` that goes on to `step` with its value, or answers with its error.
@@ -52,11 +60,22 @@ struct Call : std::enable_shared_from_this<Call> {
     api.port.send(std::move(command), next(std::move(step)));
   }
 
-  /// As `ask`, for a command that needs the session to be open.
+  /// As `ask`, for a command that needs the session to be open. It is sent even if that fails,
+  /// since the journal can answer a repeat.
   template <class Command, class Step>
   void ask_open(Command command, Step step) {
-    api.openings.need(session, next([this, shared = std::make_shared<Command>(std::move(command)),
-                                     step](Done) { ask(std::move(*shared), step); }));
+    api.openings.need(session, [this, shared = std::make_shared<Command>(std::move(command)),
+                                then = next(std::move(step))](const Result<Done>& opened,
+                                                              const Openings::Hold& hold) {
+      // What follows must find a new turn stored. Other answers may wait for what follows.
+      const auto kept = std::same_as<typename Command::Reply, TurnAccepted> ? hold : nullptr;
+      api.port.send(
+          std::move(*shared), [opened, kept, then](Result<typename Command::Reply> result) {
+            if (!opened.ok() && !result.ok() && result.error().code == ErrorCode::not_found)
+              result = opened.error();
+            then(std::move(result));
+          });
+    });
   }
 
   /// Runs `step` with a hold on the session, behind the requests for it that came before.

@@ -26,7 +26,7 @@ bool allows(const Settings& settings, Liberty liberty) {
 
 /// Below a root, what lies in these is run or obeyed outside the sandbox.
 bool is_guarded(const fs::path& step) {
-  return step == ".git" || step == ".codex" || step == ".agents";
+  return step == ".git" || step == ".codex" || step == ".agents" || step == ".aws";
 }
 
 bool lies_in(const fs::path& folder, const std::vector<fs::path>& roots) {
@@ -41,10 +41,10 @@ bool lies_in(const fs::path& folder, const std::vector<fs::path>& roots) {
 void check_folders(const Settings& settings, const Caller& caller, const SessionSettings& session) {
   const auto check = [&](std::string_view key, const fs::path& folder,
                          const std::vector<fs::path>& roots) {
-    if (lies_in(folder, roots)) return;
+    if (lies_in(folder, roots) && !lies_in(folder, {settings.data_dir})) return;
     throw Failure(ErrorCode::forbidden,
                   fmt::format("`{}`: {} is not within the server's workspace roots, or lies in a "
-                              ".git, .codex or .agents there",
+                              "folder there that is protected",
                               key, folder.string()));
   };
   check("cwd", session.cwd.value_or("."), caller.roots);

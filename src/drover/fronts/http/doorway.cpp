@@ -62,7 +62,7 @@ std::optional<io::HttpResponse> Doorway::screen(const io::HttpRequest& head) con
     if (head.method == "OPTIONS" && head.headers.contains("access-control-request-method"))
       return io::HttpResponse{};
     if (reads(head) && path == "/healthz") {
-      if (api_.is_draining) throw Failure(ErrorCode::closed, "the server is shutting down");
+      api_.refuse_if_draining();
       return io::HttpResponse{200, R"({"status":"ok"})"};
     }
     if (const auto file =
@@ -103,6 +103,7 @@ void Doorway::serve(const io::HttpRequest& request,
   call->reply = [responder, headers](Result<RawJson> result) {
     responder->respond(response_to(std::move(result), headers));
   };
+  call->is_abandoned = [responder] { return responder->is_gone(); };
   call->reply_with_events = [&api = api_, responder, headers](const SessionId& session,
                                                               std::uint64_t after, bool follow) {
     stream_events(api, *responder, {.headers = headers}, session, after, follow);

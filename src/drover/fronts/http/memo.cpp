@@ -39,33 +39,46 @@ json::object only(const json::object& tree, const Keys& keys) {
 
 json::object recall(const Caller& caller, const JsonView& memo, const json::object& given) {
   auto kept = as_table(memo["plain"].raw());
-  if (!memo["sealed"].exists()) return kept;
   if (const auto opened = io::unseal(caller.token, memo["sealed"].text())) {
     merge(kept, as_table(*opened));
-  } else if (only(given, sealed_keys).empty()) {
+    return kept;
+  }
+  for (const auto& key : memo["sealed_keys"].items()) {
+    if (given.contains(key.text())) continue;
     throw Failure(ErrorCode::conflict,
-                  "the session's `env`, `config` and `mcp_servers` are sealed under another token; "
-                  "give them again with PATCH");
+                  "the session's `" + key.text() +
+                      "` is sealed under another token; give it again with PATCH");
   }
   return kept;
 }
 
-}  // namespace
-
-std::string fingerprint(const RawJson& body) {
+/// A fork has its origin's memo, but not its id.
+std::string fingerprint(const SessionId& session, const RawJson& body) {
   auto tree = parse_json(body.text, "the body");
   sort_keys(tree);
-  return digest(serialize_json(tree).text);
+  return digest(session.value + serialize_json(tree).text);
 }
 
 std::string creation_fingerprint(const SessionInfo& session) {
   return JsonView(session.memo.text)["created"].text();
 }
 
+}  // namespace
+
+bool was_created_by(const SessionInfo& session, const RawJson& body) {
+  return creation_fingerprint(session) == fingerprint(session.id, body);
+}
+
 SessionSettings requested_settings(const Settings& settings, const Caller& caller,
-                                   const SessionInfo* earlier, const RawJson& body) {
+                                   const SessionId& session, const SessionInfo* earlier,
+                                   const RawJson& body) {
   auto given = as_table(body.text);
   if (earlier == nullptr) given.erase("messages");
+  for (const auto& [key, value] : given) {
+    if (earlier != nullptr && value.is_null())
+      throw Failure(ErrorCode::invalid_input,
+                    "`" + std::string(key) + "` cannot be unset; give it a value, or leave it out");
+  }
   auto tree =
       earlier != nullptr ? recall(caller, JsonView(earlier->memo.text), given) : json::object();
   if (given.contains("mcp_servers")) tree.erase("mcp_servers");
@@ -85,11 +98,16 @@ SessionSettings requested_settings(const Settings& settings, const Caller& calle
                asked);
 
   JsonWriter memo;
-  memo.add("created", earlier != nullptr ? creation_fingerprint(*earlier) : fingerprint(body))
+  memo.add("created",
+           earlier != nullptr ? creation_fingerprint(*earlier) : fingerprint(session, body))
       .add("plain", serialize_json(plain));
   if (tree.contains("config")) tree["config"] = read_config(asked.config);
-  if (const auto secret = only(tree, sealed_keys); !secret.empty())
-    memo.add("sealed", io::seal(caller.token, serialize_json(secret).text));
+  if (const auto secret = only(tree, sealed_keys); !secret.empty()) {
+    std::vector<std::string> keys;
+    for (const auto& member : secret) keys.emplace_back(member.key());
+    memo.add("sealed_keys", json_strings(keys))
+        .add("sealed", io::seal(caller.token, serialize_json(secret).text));
+  }
   asked.memo = memo.done();
   asked.tools = layered({.tools = settings.session.tools}, {.tools = asked.tools}).tools;
   return asked;

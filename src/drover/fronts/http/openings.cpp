@@ -47,20 +47,20 @@ void Openings::configure(const SessionId& session, SessionSettings settings, The
              });
 }
 
-void Openings::need(const SessionId& session, Then then) {
+void Openings::need(const SessionId& session, std::function<void(Result<Done>, const Hold&)> then) {
   exclusively(session, [this, session, then = std::move(then)](Hold hold) {
     if (auto* live = fleet_.find(session)) {
       live->last_used = Clock::now();
-      return then(Done{});
+      return then(Done{}, hold);
     }
     port_.send(DescribeSession{session}, [this, session, then, hold](Result<SessionInfo> stored) {
       auto settings = attempt([&] {
-        return requested_settings(port_.settings(), access_.owner_of(session), &stored.value(),
-                                  {"{}"});
+        return requested_settings(port_.settings(), access_.owner_of(session), session,
+                                  &stored.value(), {"{}"});
       });
-      if (!settings.ok()) return then(settings.error());
+      if (!settings.ok()) return then(settings.error(), hold);
       configure(session, std::move(settings.value()),
-                [then, hold](Result<Done> opened) { then(std::move(opened)); });
+                [then, hold](Result<Done> opened) { then(std::move(opened), hold); });
     });
   });
 }
@@ -79,7 +79,7 @@ void Openings::take_up_unfinished(io::Job then) {
 }
 
 void Openings::take_up(const SessionId& session, io::Job then) {
-  need(session, [this, session, then = std::move(then)](const Result<Done>& opened) {
+  need(session, [this, session, then = std::move(then)](const Result<Done>& opened, const Hold&) {
     then();
     if (opened.ok()) return;
     io::log_error("its turns cannot go on: " + opened.error().message, session);

@@ -26,8 +26,8 @@ class Openings {
   /// Opens or updates a session that is held.
   void configure(const SessionId& session, SessionSettings settings, Then then);
 
-  /// Calls `then` once the session is open with its stored settings, or has failed to.
-  void need(const SessionId& session, Then then);
+  /// Calls `then` with a hold once the session is open with its stored settings, or has failed to.
+  void need(const SessionId& session, std::function<void(Result<Done>, const Hold&)> then);
 
   /// Opens the sessions whose turns an earlier server left unfinished.
   void take_up_unfinished(io::Job then);

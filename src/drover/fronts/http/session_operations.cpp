@@ -68,8 +68,9 @@ void list_by_state(Call& call, const ListSessions& range) {
 }
 
 void create(Call& call, const Hold& hold) {
-  if (call.api.is_draining) throw Failure(ErrorCode::closed, "the server is shutting down");
-  auto settings = requested_settings(call.api.port.settings(), call.caller, nullptr, call.body);
+  call.api.refuse_if_draining();
+  auto settings =
+      requested_settings(call.api.port.settings(), call.caller, call.session, nullptr, call.body);
   const auto created =
       call.next([&call, hold](Done) { reply_with_basics(call, call.session, hold); });
   const auto messages = JsonView(call.body.text)["messages"];
@@ -110,7 +111,7 @@ void put_session(Call& call) {
                                                        hold](Result<SessionInfo> stored) {
       call.guard([&] {
         if (!stored.ok() && stored.error().code == ErrorCode::not_found) return create(call, hold);
-        if (creation_fingerprint(stored.value()) != fingerprint(call.body))
+        if (!was_created_by(stored.value(), call.body))
           throw Failure(ErrorCode::conflict,
                         "the session was created with another body; PATCH changes its settings");
         call.reply(basics(stored.value()).done());
@@ -129,7 +130,8 @@ void patch_session(Call& call) {
     call.ask(DescribeSession{call.session}, [&call, hold](const SessionInfo& stored) {
       call.api.openings.configure(
           call.session,
-          requested_settings(call.api.port.settings(), call.caller, &stored, call.body),
+          requested_settings(call.api.port.settings(), call.caller, call.session, &stored,
+                             call.body),
           call.next([&call, hold](Done) { reply_with_basics(call, call.session, hold); }));
     });
   });
@@ -145,6 +147,7 @@ void delete_session(Call& call) {
 }
 
 void fork_session(Call& call) {
+  call.api.refuse_if_draining();
   const auto body = call.fields({"id", "turn"});
   const auto name = given_or_new({checked_name(text_in(body, "id"), "a session")});
   call.ask_in_order(

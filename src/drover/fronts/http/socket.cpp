@@ -8,6 +8,10 @@ namespace {
 
 constexpr std::size_t max_open_requests = 16384;
 
+/// Answers are made whether or not the client reads, so past this much unread output they are
+/// refused.
+constexpr std::size_t max_unread_bytes = 32U << 20U;
+
 /// Clients cap the size of a message, so events are sent in several once there are this many.
 constexpr std::size_t events_bytes = 64U << 10U;
 
@@ -27,16 +31,18 @@ class Socket final : public Sink, public std::enable_shared_from_this<Socket> {
           Error{ErrorCode::invalid_input,
                 "a message is a JSON object with `id`, `method`, `path` and perhaps `body`"});
     }
-    if (open_requests_ >= max_open_requests)
-      return answer(
-          id, Error{ErrorCode::overloaded,
-                    fmt::format("the socket has {} requests open already", max_open_requests)});
+    if (open_requests_ >= max_open_requests ||
+        open_bytes_ > 2 * api_.port.settings().server.max_body_bytes)
+      return answer(id, Error{ErrorCode::overloaded, "the socket has too many requests open"});
     ++open_requests_;
+    open_bytes_ += text.size();
     const auto call = std::make_shared<Call>(api_, caller_);
-    call->reply = [self = shared_from_this(), id](Result<RawJson> result) {
+    call->reply = [self = shared_from_this(), id, size = text.size()](Result<RawJson> result) {
       --self->open_requests_;
+      self->open_bytes_ -= size;
       self->answer(id, std::move(result));
     };
+    call->is_abandoned = [self = shared_from_this()] { return !self->outlet_; };
     call->reply_with_events = [self = shared_from_this(), reply = call->reply](
                                   const SessionId& session, std::uint64_t after, bool follow) {
       reply(RawJson{"{}"});
@@ -86,6 +92,10 @@ class Socket final : public Sink, public std::enable_shared_from_this<Socket> {
   }
 
   void answer(const RawJson& id, Result<RawJson> result) {
+    if (result.ok() && result.value().text.size() > 1024 && outlet_ &&
+        outlet_->backlog() > max_unread_bytes)
+      result = Error{ErrorCode::overloaded,
+                     "the socket has too much unread output for this answer; ask again"};
     const auto status = result.ok() ? 200 : status_of(result.error());
     send(JsonWriter()
              .add("id", id)
@@ -110,6 +120,7 @@ class Socket final : public Sink, public std::enable_shared_from_this<Socket> {
   std::map<SessionId, std::shared_ptr<Subscription>> subscriptions_;
   std::string events_;
   std::size_t open_requests_ = 0;
+  std::size_t open_bytes_ = 0;
 };
 
 }  // namespace

@@ -76,11 +76,13 @@ void queue(Call& call, Command command) {
                            : Error{ErrorCode::overloaded,
                                    fmt::format("the server has {} unfinished turns already", most)};
   // A repeat adds no work, and is owed its answer.
-  call.api.port.send(
-      DescribeTurn{call.session, command.turn},
-      [kept = call.shared_from_this(), submit, refusal](const Result<TurnReport>& known) {
-        known.ok() ? submit() : kept->reply(refusal);
-      });
+  call.exclusively([&call, turn = command.turn, submit, refusal](const Openings::Hold& hold) {
+    call.api.port.send(
+        DescribeTurn{call.session, turn},
+        [kept = call.shared_from_this(), submit, refusal, hold](const Result<TurnReport>& known) {
+          known.ok() ? submit() : kept->reply(refusal);
+        });
+  });
 }
 
 }  // namespace
@@ -117,14 +119,17 @@ void get_turn(Call& call) {
     const auto* live = call.api.fleet.find(call.session);
     // It may have finished since it was read.
     if (live != nullptr && !live->unanswered.contains(report.info.id)) return describe_turn(call);
-    call.api.waits.add(call.session, report.info.id, wait,
+    call.api.waits.add(call.session, report.info.id, wait, call.is_abandoned,
                        [kept = call.shared_from_this()] { describe_turn(*kept); });
   });
 }
 
 void cancel_turn(Call& call) {
   call.fields({});
-  call.ask_open(CancelTurn{call.session, turn_of(call)}, [&call](Done) { describe_turn(call); });
+  call.ask_in_order(DescribeTurn{call.session, turn_of(call)}, [&call](const TurnReport& report) {
+    if (report.finished) return reply_with_turn(call, report);
+    call.ask_open(CancelTurn{call.session, report.info.id}, [&call](Done) { describe_turn(call); });
+  });
 }
 
 void put_input(Call& call) {

@@ -14,9 +14,13 @@ class TurnWaits {
   explicit TurnWaits(io::Loop& loop) : loop_(loop) {}
 
   /// Calls `then` once: when the turn has finished, or after `limit`.
-  void add(const SessionId& session, const TurnId& turn, Duration limit, io::Job then) {
-    const auto wait =
-        waits_.emplace(std::pair(session, turn), Wait{io::Alarm(loop_), std::move(then)});
+  void add(const SessionId& session, const TurnId& turn, Duration limit,
+           std::function<bool()> is_abandoned, io::Job then) {
+    // A client that gives up and asks again must not pile them up.
+    for (auto [other, last] = waits_.equal_range({session, turn}); other != last;)
+      other = other->second.is_abandoned() ? waits_.erase(other) : std::next(other);
+    const auto wait = waits_.emplace(
+        std::pair(session, turn), Wait{io::Alarm(loop_), std::move(is_abandoned), std::move(then)});
     wait->second.deadline.set(limit, [this, wait] { end(wait); });
   }
 
@@ -31,6 +35,7 @@ class TurnWaits {
  private:
   struct Wait {
     io::Alarm deadline;
+    std::function<bool()> is_abandoned;
     io::Job then;
   };
   using Waits = std::multimap<std::pair<SessionId, TurnId>, Wait>;
