@@ -24,6 +24,19 @@ async function browse(world, api, body) {
   }
 }
 
+/** Gives the charts a minute of turns first. */
+async function portray(api, page, path) {
+  for (let second = 0; second < 60; second++) {
+    const turns = Array.from({ length: 1 + (second % 13) % 4 }, async (_, index) => {
+      const id = `review-${101 + ((second * 4 + index) % 20)}`;
+      await api.ok("PUT", id, { group: "g", history: "journal" });
+      await api.turn(id, `t${second}`, "Review the change.");
+    });
+    await Promise.all([...turns, page.waitForTimeout(1000)]);
+  }
+  await page.screenshot({ path });
+}
+
 const shows = (page, selector, text) => page.locator(selector, { hasText: text }).first().waitFor();
 
 test("it shows the fleet, a transcript with commands and diffs, the inbox and the tree", inWorld(async (world) => {
@@ -56,7 +69,7 @@ test("it shows the fleet, a transcript with commands and diffs, the inbox and th
     await shows(page, "#tree [data-key=fix-flaky-test]", "1 restart");
     await shows(page, "#tree [data-key=cap-backoff]", "receipts");
     await shows(page, "#inbox li", "touch CHANGES.md");
-    if (process.env.DROVER_SCREENSHOT) await page.screenshot({ path: process.env.DROVER_SCREENSHOT });
+    if (process.env.DROVER_SCREENSHOT) await portray(api, page, process.env.DROVER_SCREENSHOT);
 
     await page.getByRole("button", { name: "Allow" }).click();
     await eventually(() => existsSync(join(world.workspace, "CHANGES.md")));

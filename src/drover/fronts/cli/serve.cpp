@@ -35,7 +35,8 @@ void take_secrets() {
 }
 
 /// With thousands of sessions, address translation is a fifth of the work. glibc takes the request
-/// for huge pages only from the environment that a program starts with.
+/// for huge pages only from the environment that a program starts with, and a thread's heap gets
+/// them only if it is made whole at once.
 void restart_with_huge_pages() {
   constexpr const char* tunables = "GLIBC_TUNABLES";
   if (secure_getenv(tunables) != nullptr || getauxval(AT_SECURE) != 0) return;
@@ -44,7 +45,7 @@ void restart_with_huge_pages() {
   for (std::size_t at = 0; at < line.size(); at = line.find('\0', at) + 1)
     arguments.push_back(&line[at]);
   arguments.push_back(nullptr);
-  setenv(tunables, "glibc.malloc.hugetlb=1",
+  setenv(tunables, "glibc.malloc.hugetlb=1:glibc.malloc.top_pad=67108864",
          1);  // NOLINT(concurrency-mt-unsafe): no thread has started yet
   execv(std::filesystem::read_symlink("/proc/self/exe").c_str(), arguments.data());
 }
