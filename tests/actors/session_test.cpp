@@ -167,7 +167,7 @@ TEST_CASE_METHOD(Simulation,
   const auto read = ask(ReadEvents{{"s"}, before});
   io::Database journal(scratch / "state/journal.sqlite");
   journal.connection().exec(
-      "CREATE TRIGGER no_room BEFORE INSERT ON events BEGIN SELECT RAISE(FAIL, 'full'); END");
+      "CREATE TRIGGER no_room BEFORE INSERT ON pieces BEGIN SELECT RAISE(FAIL, 'full'); END");
   codex.say("lost");
   run();
   CHECK(read->value().error().code == ErrorCode::storage_error);
@@ -180,6 +180,17 @@ TEST_CASE_METHOD(Simulation,
   CHECK(only<Notice>(events()).kind == "recovered");
   processes.back()->complete("completed", "thread-1");
   CHECK(outcome().status == TurnStatus::completed);
+}
+
+TEST_CASE_METHOD(Simulation,
+                 "a turn that its caller has named can be cancelled before it is stored") {
+  open();
+  journal_stalled = true;
+  ask(SubmitTurn{{"s"}, {"hello"}, {"mine"}});
+  ask(CancelTurn{{"s"}, {"mine"}});
+  journal_stalled = false;
+  CHECK(outcome().status == TurnStatus::interrupted);
+  CHECK(processes.empty());
 }
 
 TEST_CASE_METHOD(Simulation, "a key that comes back is not stored") {
