@@ -76,7 +76,8 @@ TEST_CASE(
       REQUIRE(events.empty() == (after == written[id].size()));
       std::size_t seq = after;
       REQUIRE(std::ranges::all_of(events, [&](const Event& event) {
-        return event.json == written[id].at(seq++) && event.seq == seq;
+        ++seq;
+        return event.seq == seq && event.json == written[id].at(seq - 1);
       }));
     }
   }

@@ -45,8 +45,8 @@ void restart_with_huge_pages() {
   for (std::size_t at = 0; at < line.size(); at = line.find('\0', at) + 1)
     arguments.push_back(&line[at]);
   arguments.push_back(nullptr);
-  setenv(tunables, "glibc.malloc.hugetlb=1:glibc.malloc.top_pad=67108864",
-         1);  // NOLINT(concurrency-mt-unsafe): no thread has started yet
+  // NOLINTNEXTLINE(concurrency-mt-unsafe): no thread has started yet
+  setenv(tunables, "glibc.malloc.hugetlb=1:glibc.malloc.top_pad=67108864", 1);
   execv(std::filesystem::read_symlink("/proc/self/exe").c_str(), arguments.data());
 }
 

@@ -160,7 +160,7 @@ RawJson problem(const Error& error, unsigned status) {
   return out.add("retryable", error.retryable() || status == 503).done();
 }
 
-const std::string& checked_name(const std::string& id, std::string_view whose) {
+std::string checked_name(std::string id, std::string_view whose) {
   check_id(id, whose);
   // No client could spell these two in a path.
   if (id == "." || id == "..")

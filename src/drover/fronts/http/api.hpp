@@ -116,7 +116,7 @@ unsigned status_of(const Error& error);
 RawJson problem(const Error& error, unsigned status);
 
 /// Throws `invalid_input` unless a caller may choose `id`. `whose` is such as "a session".
-const std::string& checked_name(const std::string& id, std::string_view whose);
+std::string checked_name(std::string id, std::string_view whose);
 
 /// The text under `key`, which is empty if it is left out. Throws `invalid_input` for another type.
 std::string text_in(const JsonView& body, std::string_view key);
