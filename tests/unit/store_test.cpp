@@ -3,6 +3,8 @@
 
 #include <support/world.hpp>
 
+#include <span>
+
 using namespace drover;
 using namespace drover::test;
 
@@ -74,11 +76,9 @@ TEST_CASE(
     for (std::size_t after = 0; after <= written[id].size(); ++after) {
       const auto events = store.events({id}, after, 1 + dice.below(30'000), dice.below(2) == 0);
       REQUIRE(events.empty() == (after == written[id].size()));
-      std::size_t seq = after;
-      REQUIRE(std::ranges::all_of(events, [&](const Event& event) {
-        ++seq;
-        return event.seq == seq && event.json == written[id].at(seq - 1);
-      }));
+      REQUIRE(std::ranges::equal(events, std::span(written[id]).subspan(after, events.size()), {},
+                                 &Event::json));
+      if (!events.empty()) REQUIRE(events.back().seq == after + events.size());
     }
   }
 }
