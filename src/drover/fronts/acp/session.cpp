@@ -129,11 +129,7 @@ void Session::submit(const RequestHandle& request, Prompt prompt) {
   const auto turn = new_turn_id();
   turns_[turn] = {request};
   const auto then = [self = shared_from_this(), turn](const Result<TurnAccepted>& accepted) {
-    if (!accepted.ok()) return self->finish(turn, failed_turn(accepted.error()));
-    // Until now the engine did not know the turn by its id.
-    if (const auto open = self->turns_.find(turn);
-        open != self->turns_.end() && open->second.cancelled)
-      self->link_.send(CancelTurn{self->id_, turn}, [](const auto&) {});
+    if (!accepted.ok()) self->finish(turn, failed_turn(accepted.error()));
   };
   if (trim(prompt.text) == "/compact" && prompt.images.empty()) {
     link_.send(CompactSession{id_, turn}, then);
