@@ -46,6 +46,7 @@ TEST_CASE("every format opens whole") {
   const auto claim = store.claim({"kept"}, store.settings(store.key_of({"kept"})));
   CHECK(claim.turns.size() == 1);
   CHECK(store.history(claim.key, {"t1"}).size() == 2);
+  CHECK(store.add_spending(claim.key, "session", {}).tokens == (format < 3 ? 0 : 110));
   const auto events = store.events({"kept"}, 0, 1U << 20U);
   require_gapless(events);
   CHECK(joined<TextDelta>(events) == only<TurnFinished>(events).text);

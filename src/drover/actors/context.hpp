@@ -59,6 +59,10 @@ struct Services {
   Address supervisor{};
   Address pool{};
   Address records{};
+  Address dispatcher{};
+  Address treasurer{};
+  /// The bytes that programs could still take. Without it, memory holds no turn back.
+  std::function<std::size_t()> free_memory{};
   mutable std::atomic<std::uint64_t> last_lease{};
   /// The engine is stopping, and leaves its unfinished turns to its next start.
   std::atomic<bool> suspending{};

@@ -132,6 +132,7 @@ struct OpenedThread {
   bool is_blank = false;  ///< It is on disk only once it has an item.
   std::optional<Notice> notice{};
   std::optional<history::Continuation> continuation{};
+  std::string model{};  ///< Empty if Codex did not say.
 };
 
 /// Takes a new lease, and opens a thread that has the session's history.

@@ -53,6 +53,7 @@ class Thread : public Steps<Thread> {
     history::Recollection past;
     std::vector<codex::Preflight> checks;
     bool unarchived = false;
+    std::string model;
   };
 
   void on_planned(const OpenThread& request, launch::ThreadPlan plan) {
@@ -141,8 +142,11 @@ class Thread : public Steps<Thread> {
   void resume() {
     const auto& id = opening_->past.resume;
     auto request = codex::resume_thread(*opening_->choices, opening_->plan.surroundings, id);
-    self_.ask(session_->rpc, Call{std::move(request)}, [this, id](const Result<RawJson>& reply) {
-      if (reply.ok()) return catch_up(id, [this, id] { finish(opened(id)); });
+    self_.ask(session_->rpc, Call{std::move(request)}, [this, id](Result<RawJson> reply) {
+      if (reply.ok()) {
+        opening_->model = JsonView(reply.value().text)["model"].text();
+        return catch_up(id, [this, id] { finish(opened(id)); });
+      }
       if (codex::is_thread_archived(reply.error()) && !std::exchange(opening_->unarchived, true)) {
         return self_.ask(session_->rpc, Call{codex::unarchive_thread(id)},
                          [this](const auto&) { resume(); });
@@ -156,10 +160,12 @@ class Thread : public Steps<Thread> {
   void start() {
     self_.ask(session_->rpc,
               Call{codex::start_thread(*opening_->choices, opening_->plan.surroundings)},
-              next([this](const RawJson& reply) { on_started(JsonView(reply.text)["thread"]); }));
+              next([this](const RawJson& reply) { on_started(JsonView(reply.text)); }));
   }
 
-  void on_started(const JsonView& thread) {
+  void on_started(const JsonView& reply) {
+    const auto thread = reply["thread"];
+    opening_->model = reply["model"].text();
     const auto id = thread["id"].text();
     if (id.empty()) return give_up({ErrorCode::protocol_error, "Codex gave the thread no id"});
     const auto& needs = opening_->needs;
@@ -215,7 +221,7 @@ class Thread : public Steps<Thread> {
 
   OpenedThread opened(std::string id, bool is_blank = false) {
     return {std::move(id), is_blank, std::move(opening_->past.notice),
-            std::move(opening_->past.continuation)};
+            std::move(opening_->past.continuation), std::move(opening_->model)};
   }
 
   void finish(Result<OpenedThread> result) {

@@ -1,3 +1,4 @@
+#include <drover/codex/limits.hpp>
 #include <drover/codex/multiplexer.hpp>
 #include <drover/codex/requests.hpp>
 #include <drover/codex/server_requests.hpp>
@@ -252,6 +253,12 @@ void Multiplexer::route(Message message) {
 void Multiplexer::route_nowhere(const std::string& thread, Message message) {
   if (message.kind == Message::Kind::request) {
     effects_.output += encode(message.id, answer(message.method));
+  } else if (message.method == quota_method) {
+    // All leases have the same endpoint, so any one can pass it on.
+    if (quota_windows(JsonView(message.body.text)).empty()) return;
+    const auto any =
+        std::ranges::find(tenants_, Stage::attached, [](const auto& x) { return x.second.stage; });
+    if (any != tenants_.end()) effects_.deliveries[any->first].push_back(std::move(message));
   } else if (thread.empty()) {
     // Codex repeats a warning about its settings for each new thread.
     if (warned_.size() >= max_remembered_warnings) warned_.clear();

@@ -21,7 +21,7 @@ Request initialize() {
                              R"("thread/started","thread/status/changed","thread/closed",)"
                              R"("thread/readState/changed","thread/goal/cleared",)"
                              R"("turn/diff/updated","rawResponse/completed",)"
-                             R"("account/rateLimits/updated","remoteControl/status/changed",)"
+                             R"("remoteControl/status/changed",)"
                              R"("serverRequest/resolved","item/reasoning/summaryPartAdded"]})"};
   const auto client = JsonWriter().add("name", "drover").add("version", DROVER_VERSION).done();
   return {"initialize",

@@ -171,8 +171,10 @@ std::string fingerprint_of(const Choices& choices) {
   const auto& given = choices.given;
   json::object config;
   add_controls(config, choices, {});
-  return digest(serialize_json(json::array{storable_settings(given), given.config.text, config,
-                                           to_object(given.env), tool_catalog(given.tools).text})
+  auto stored = storable_settings(given);
+  for (const char* only_drovers : {"priority", "budget", "batch"}) stored.erase(only_drovers);
+  return digest(serialize_json(json::array{stored, given.config.text, config, to_object(given.env),
+                                           tool_catalog(given.tools).text})
                     .text);
 }
 

@@ -17,6 +17,7 @@ struct Provider {
   std::map<std::string, std::string> query;
   std::string key;
   Endpoint endpoint;
+  std::string name{};  ///< The endpoint's.
 };
 
 /// A session's settings with nothing left to choose.
@@ -26,7 +27,8 @@ struct Choices {
   Sandbox sandbox = Sandbox::workspace_write;
   History history = History::native;
   Provider provider;
-  Secrets secrets;  ///< The engine's, and the session's own.
+  std::vector<Provider> pool;  ///< Empty, or all that `provider` may be.
+  Secrets secrets;             ///< The engine's, and the session's own.
 };
 
 bool uses_relay(const SessionSettings& settings);

@@ -220,8 +220,7 @@ std::string issuer_of(const codex::Choices& choices) {
       provider.base_url.empty() ? "" : io::parse_url(provider.base_url, "the URL").host;
   // `codex exec` takes a history only as text.
   const auto* backend = choices.given.backend == Backend::exec ? " exec" : "";
-  return digest(choices.given.endpoint.value_or(std::string(default_endpoint)) + ' ' + host + ' ' +
-                provider.endpoint.login.string() + backend);
+  return digest(provider.name + ' ' + host + ' ' + provider.endpoint.login.string() + backend);
 }
 
 Recollection recall(io::Store& store, const Settings& settings, const Needs& needs) {

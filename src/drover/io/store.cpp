@@ -52,6 +52,11 @@ constexpr std::array<const char*, state_format> migrations{R"(
   ALTER TABLE events ADD pieces INTEGER NOT NULL DEFAULT 0;
   CREATE TABLE pieces (key INTEGER PRIMARY KEY, earlier INTEGER NOT NULL, event TEXT NOT NULL);
   CREATE TABLE chains (session INTEGER PRIMARY KEY, last INTEGER NOT NULL, seq INTEGER NOT NULL);
+)",
+                                                           R"(
+  CREATE TABLE spending (
+    session INTEGER NOT NULL, account TEXT NOT NULL, tokens INTEGER NOT NULL, steps INTEGER NOT NULL,
+    milliseconds INTEGER NOT NULL, nanos INTEGER NOT NULL, PRIMARY KEY (session, account)) WITHOUT ROWID;
 )"};
 
 Failure storage_failure(const fs::path& file, const SQLite::Exception& error) {
@@ -241,7 +246,7 @@ void Store::erase(SessionKey session) {
   erase_pieces(session);
   const auto key = static_cast<std::int64_t>(session);
   for (const char* table : {"turns", "prompts", "inputs", "events", "chains", "attempts", "history",
-                            "messages", "threads"}) {
+                            "messages", "threads", "spending"}) {
     connection.exec(fmt::format("DELETE FROM {} WHERE session = {}", table, key));
   }
   database_->run("DELETE FROM sessions WHERE key = ?", session);

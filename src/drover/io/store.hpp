@@ -11,7 +11,7 @@ namespace drover::io {
 class Database;
 
 /// The layout of the state folder and its journal. A newer one is refused untouched.
-inline constexpr int state_format = 2;
+inline constexpr int state_format = 3;
 
 /// The engine that claims a session.
 struct Claimant {
@@ -167,6 +167,9 @@ class Store {
   void add_input(SessionKey session, const StoredInput& input);
   std::vector<StoredInput> inputs(SessionKey session, const TurnId& turn);
   std::optional<StoredInput> input(SessionKey session, const std::string& id);
+
+  /// Adds to a budget's account, and gives its total. One that has no session has the key 0.
+  Spend add_spending(SessionKey session, const std::string& account, const Spend& spend);
 
   // -- What rebuilds a thread --
 

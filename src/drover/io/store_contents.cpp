@@ -119,6 +119,17 @@ void Store::set_issuer(SessionKey session, const std::string& issuer) {
   database_->run("UPDATE sessions SET issuer = ? WHERE key = ?", issuer, session);
 }
 
+Spend Store::add_spending(SessionKey session, const std::string& account, const Spend& spend) {
+  auto total = database_->query(
+      "INSERT INTO spending VALUES (?1, ?2, ?3, ?4, ?5, ?6) ON CONFLICT DO UPDATE SET "
+      "tokens = tokens + ?3, steps = steps + ?4, milliseconds = milliseconds + ?5, nanos = nanos + "
+      "?6 "
+      "RETURNING tokens, steps, milliseconds, nanos",
+      session, account, spend.tokens, spend.steps, spend.time.count(), spend.nanos);
+  total.next();
+  return {total.integer(0), total.integer(1), Duration(total.integer(2)), total.integer(3)};
+}
+
 void Store::add_message(SessionKey session, const RawJson& message) {
   database_->run("INSERT INTO messages VALUES (?, ?)", session, message.text);
 }

@@ -120,13 +120,14 @@ void add_credentials(codex::Provider& provider, const Environment& environment,
 
 codex::Provider choose_provider(const Settings& settings, const Environment& environment,
                                 const std::string& name) {
-  codex::Provider provider{.endpoint = find_endpoint(settings, name)};
+  codex::Provider provider{.endpoint = find_endpoint(settings, name), .name = name};
   auto& endpoint = provider.endpoint;
   const auto key = "endpoints." + name;
   if (!settings.offline_url.empty()) {
     endpoint = {.url = settings.offline_url,
                 .effort = endpoint.effort,
-                .context_window = endpoint.context_window};
+                .context_window = endpoint.context_window,
+                .running_turns = endpoint.running_turns};
   } else if (name == default_endpoint) {
     complete_default(endpoint, environment);
     if (endpoint.url.empty() && endpoint.login.empty()) endpoint.url = openai_url;
@@ -135,6 +136,26 @@ codex::Provider choose_provider(const Settings& settings, const Environment& env
   if (!endpoint.url.empty()) add_url(provider, key);
   add_credentials(provider, environment, key);
   return provider;
+}
+
+/// Empty unless the endpoint is a pool.
+std::vector<codex::Provider> choose_pool(const Settings& settings, const Environment& environment,
+                                         const std::string& name) {
+  const auto endpoint = find_endpoint(settings, name);
+  const bool has_more = !endpoint.url.empty() || !endpoint.login.empty() ||
+                        !endpoint.api_key_env.empty() || !endpoint.headers.empty() ||
+                        endpoint.effort || endpoint.context_window || endpoint.running_turns;
+  if (!endpoint.pool.empty() && has_more)
+    refuse("`endpoints.{}` is a pool, so its other settings belong to its members", name);
+  std::vector<codex::Provider> pool;
+  for (const auto& member : endpoint.pool) {
+    if (!find_endpoint(settings, member).pool.empty())
+      refuse("`endpoints.{}.pool`: `{}` is a pool itself", name, member);
+    if (std::ranges::count(endpoint.pool, member) > 1)
+      refuse("`endpoints.{}.pool` names `{}` twice", name, member);
+    pool.push_back(choose_provider(settings, environment, member));
+  }
+  return pool;
 }
 
 bool is_state(const Settings& settings, const fs::path& folder) {
@@ -247,8 +268,11 @@ codex::Choices choose(const Settings& settings, const Environment& environment,
                   "`live` or `disabled`");
   }
   choices.history = session.history.value_or(History::native);
-  choices.provider = choose_provider(settings, environment,
-                                     session.endpoint.value_or(std::string(default_endpoint)));
+  const auto endpoint = session.endpoint.value_or(std::string(default_endpoint));
+  choices.pool = choose_pool(settings, environment, endpoint);
+  choices.provider =
+      choices.pool.empty() ? choose_provider(settings, environment, endpoint) : choices.pool[0];
+  if (session.batch) check_id(*session.batch, "a batch");
   if (session.writable_roots) {
     for (auto& root : *session.writable_roots)
       root = existing_folder(settings, root, "writable_roots");

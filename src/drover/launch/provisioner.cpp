@@ -265,6 +265,7 @@ class LocalProvisioner final : public Provisioner {
 
     const auto& given = choices.given;
     host.backend = backend_of(given);
+    host.endpoint = choices.provider.name;
     host.has_own_servers = given.mcp_servers.has_value();
     if (given.environment == Execution::none) host.environment["CODEX_EXEC_SERVER_URL"] = "none";
     if (given.verbosity || given.code_mode == false) {

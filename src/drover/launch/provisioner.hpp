@@ -23,6 +23,7 @@ struct HostSpec {
   bool upkeep = false;  ///< It only deletes threads, and leaves the home's settings as they are.
 
   Backend backend = Backend::app_server;
+  std::string endpoint{};  ///< Codex reports a quota without saying whose it is.
 
   friend auto operator<=>(const HostSpec&, const HostSpec&) = default;
 };

@@ -3,6 +3,7 @@
 // What the engine can be asked. Each command is answered exactly once, with a `Result` of its
 // `Reply`. One that needs an open session fails with `not_found` for any other.
 
+#include <drover/messages/endpoint_info.hpp>
 #include <drover/messages/event.hpp>
 #include <drover/messages/model.hpp>
 #include <drover/messages/prompt.hpp>
@@ -227,6 +228,11 @@ struct HostInfo {
 
 struct ListHosts {
   using Reply = std::vector<HostInfo>;
+};
+
+/// The endpoints that turns have asked for since the engine started, by name.
+struct ListEndpoints {
+  using Reply = std::vector<EndpointInfo>;
 };
 
 /// The catalog of the engine's Codex, with the default model first.

@@ -23,6 +23,7 @@ void fields(T& x, const Visit& visit) {
     visit("output", x.output);
     visit("usage", x.usage);
     visit("error", x.error);
+    visit("cost", x.cost);
   } else if constexpr (requires { x.text; }) {
     visit("text", x.text);
   } else if constexpr (std::same_as<U, ToolCall>) {
@@ -58,6 +59,7 @@ void fields(T& x, const Visit& visit) {
     visit("message", x.message);
     visit("calls", x.calls);
     visit("abandoned", x.abandoned);
+    visit("resets", x.resets);
   } else if constexpr (std::same_as<U, Native>) {
     visit("method", x.method);
     visit("params", x.params);
@@ -77,7 +79,11 @@ RawJson well_formed(const RawJson& json) {
 template <class T>
 void write_fields(JsonWriter& out, const T& x) {
   fields(x, [&](std::string_view key, const auto& value) {
-    if constexpr (requires { value.has_value(); }) {
+    if constexpr (requires { json_number(*value); }) {
+      if (value) out.add(key, json_number(*value));
+    } else if constexpr (requires { format_time(*value); }) {
+      if (value) out.add(key, format_time(*value));
+    } else if constexpr (requires { value.has_value(); }) {
       out.add(key, to_json(value));
     } else if constexpr (requires { value.text; }) {
       out.add(key, well_formed(value));
@@ -87,6 +93,14 @@ void write_fields(JsonWriter& out, const T& x) {
       out.add(key, value);
     }
   });
+}
+
+Event::Time parse_time(const std::string& text) {
+  std::tm utc{};
+  const char* fraction = strptime(text.c_str(), "%Y-%m-%dT%H:%M:%S.", &utc);
+  if (fraction == nullptr) return {};
+  return Event::Time(std::chrono::seconds(timegm(&utc))) +
+         std::chrono::milliseconds(std::stoi(fraction));
 }
 
 template <class T>
@@ -99,6 +113,10 @@ void read(const JsonView& in, T& x) {
     x = in.is_true();
   } else if constexpr (std::integral<T>) {
     x = static_cast<T>(in.integer().value_or(0));
+  } else if constexpr (std::same_as<T, double>) {
+    x = in.number().value_or(0);
+  } else if constexpr (std::same_as<T, Event::Time>) {
+    x = parse_time(in.text());
   } else if constexpr (Named<T>) {
     x = from_name<T>(in.text()).value_or(T{});
   } else if constexpr (requires { x.has_value(); }) {
@@ -120,14 +138,6 @@ void read_body(const JsonView& in, std::variant<Types...>& body) {
   if (!((type == Types::type && (read(in, body.template emplace<Types>()), true)) || ...)) {
     throw Failure(ErrorCode::storage_error, fmt::format("`{}` is not a type of event", type));
   }
-}
-
-Event::Time parse_time(const std::string& text) {
-  std::tm utc{};
-  const char* fraction = strptime(text.c_str(), "%Y-%m-%dT%H:%M:%S.", &utc);
-  if (fraction == nullptr) return {};
-  return Event::Time(std::chrono::seconds(timegm(&utc))) +
-         std::chrono::milliseconds(std::stoi(fraction));
 }
 
 }  // namespace
@@ -199,7 +209,7 @@ Event parse_event(std::string json) {
   read(in["session"], event.session.value);
   read(in["turn"], event.turn.value);
   read(in["agent"], event.agent);
-  event.time = parse_time(in["time"].text());
+  read(in["time"], event.time);
   event.json = std::move(json);
   return event;
 }

@@ -154,6 +154,7 @@ struct Notice {
   std::vector<std::string> calls{};  ///< Tool calls whose outcome is unknown.
   std::vector<std::string>
       abandoned{};  ///< Texts that broke off, and that the model has forgotten.
+  std::optional<std::chrono::sys_time<std::chrono::milliseconds>> resets{};  ///< Ends a pause.
 };
 
 /// A Codex notification with no mapping, unchanged.
@@ -170,6 +171,7 @@ struct TurnFinished {
   std::optional<RawJson> output{};  ///< The answer, checked against the prompt's schema.
   std::optional<Usage> usage{};
   std::optional<Error> error{};
+  std::optional<double> cost{};  ///< Where its model has a price. It includes subagents.
 };
 
 inline TurnFinished failed_turn(Error error) { return {.error = std::move(error)}; }

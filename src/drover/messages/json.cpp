@@ -58,6 +58,8 @@ RawJson json_strings(const std::vector<std::string>& texts) {
   return json_array(items);
 }
 
+RawJson json_number(double value) { return {fmt::format("{}", value)}; }
+
 RawJson json_array(const std::vector<RawJson>& items) {
   std::string text = "[";
   for (const auto& item : items) {

@@ -37,6 +37,9 @@ std::string to_utf8(std::string_view text);
 /// `text` as a JSON string, always in valid UTF-8: anything else would end Codex.
 RawJson json_string(std::string_view text);
 
+/// `value` must be finite.
+RawJson json_number(double value);
+
 RawJson json_array(const std::vector<RawJson>& items);
 RawJson json_strings(const std::vector<std::string>& texts);
 
@@ -90,6 +93,7 @@ class JsonView {
   std::vector<JsonView> items() const;
   std::string text() const;
   std::optional<std::int64_t> integer() const;
+  std::optional<double> number() const;
 
   /// Present and not null.
   bool exists() const { return !raw_.empty() && raw_ != "null"; }

@@ -9,6 +9,14 @@
 namespace drover {
 namespace {
 
+template <class Number>
+std::optional<Number> number_in(std::string_view text) {
+  Number value = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
+  if (error != std::errc{} || end != text.end()) return std::nullopt;
+  return value;
+}
+
 /// simdjson needs padding behind its input and keeps buffers as large as the largest input, so
 /// each thread parses a copy and starts afresh after a large one.
 class Parse {
@@ -122,12 +130,9 @@ std::string JsonView::text() const {
   return std::string(raw_.substr(1, raw_.size() - 2));
 }
 
-std::optional<std::int64_t> JsonView::integer() const {
-  std::int64_t value = 0;
-  const auto [end, error] = std::from_chars(raw_.begin(), raw_.end(), value);
-  if (error != std::errc{} || end != raw_.end()) return std::nullopt;
-  return value;
-}
+std::optional<std::int64_t> JsonView::integer() const { return number_in<std::int64_t>(raw_); }
+
+std::optional<double> JsonView::number() const { return number_in<double>(raw_); }
 
 bool is_utf8(std::string_view text) { return simdjson::validate_utf8(text); }
 

@@ -33,6 +33,21 @@ json::value to_tree(const T& x) {
   } else if constexpr (std::same_as<T, Rule>) {
     return json::object{
         {"tool", x.tool}, {"prefix", x.prefix}, {"permission", to_tree(x.permission)}};
+  } else if constexpr (std::same_as<T, Duration>) {
+    return std::chrono::duration<double>(x).count();
+  } else if constexpr (std::same_as<T, Caps>) {
+    json::object table;
+    cap_fields(
+        [&](const char* key, const auto& cap) {
+          if (cap) table[key] = to_tree(*cap);
+        },
+        x);
+    return table;
+  } else if constexpr (std::same_as<T, Budget>) {
+    auto table = to_tree(x.session).as_object();
+    if (x.turn != Caps{}) table["turn"] = to_tree(x.turn);
+    if (x.batch != Caps{}) table["batch"] = to_tree(x.batch);
+    return table;
   } else if constexpr (std::same_as<T, Approvals>) {
     json::object table;
     if (x.by_default) table["default"] = to_tree(*x.by_default);
@@ -89,17 +104,23 @@ bool grants_network(const SessionSettings& settings) {
 
 SessionSettings layered(SessionSettings base, const SessionSettings& top) {
   const auto approvals = base.approvals;
-  stored_fields(
-      [](std::string_view /*key*/, auto& lower, const auto& upper) {
-        if (upper) lower = upper;
-      },
-      base, top);
+  auto budget = base.budget;
+  const auto overlay = [](std::string_view /*key*/, auto& lower, const auto& upper) {
+    if (upper) lower = upper;
+  };
+  stored_fields(overlay, base, top);
+  if (budget && top.budget) {
+    for (const auto scope : {&Budget::session, &Budget::turn, &Budget::batch})
+      cap_fields(overlay, (*budget).*scope, (*top.budget).*scope);
+    base.budget = budget;
+  }
   if (approvals && !base.approvals->by_default) base.approvals->by_default = approvals->by_default;
   if (approvals && !base.approvals->rules) base.approvals->rules = approvals->rules;
   if (top.mcp_servers) base.mcp_servers = top.mcp_servers;
   if (top.answers_approvals) base.answers_approvals = top.answers_approvals;
   base.answers_questions |= top.answers_questions;
   base.may_escalate &= top.may_escalate;
+  base.waits_for_quota &= top.waits_for_quota;
   if (top.memo) base.memo = top.memo;
   auto config = read_config(base.config);
   merge(config, read_config(top.config));

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <drover/messages/budget.hpp>
 #include <drover/messages/tools.hpp>
 
 #include <filesystem>
@@ -94,6 +95,10 @@ struct SessionSettings {
   std::optional<ToolTransport> tool_transport{};
   std::optional<std::size_t> tool_rounds{};        ///< Of fenced calls, in one turn.
   std::optional<std::size_t> tool_output_bytes{};  ///< Past it, the model sees a part of a result.
+  std::optional<std::int64_t>
+      priority{};  ///< Among a tenant's turns that wait, the highest is next.
+  std::optional<Budget> budget{};
+  std::optional<std::string> batch{};  ///< Sessions that name the same one share `budget.batch`.
 
   // These may hold secrets or code, so the journal does not keep them.
   RawJson config{"{}"};  ///< More Codex settings, nested or by dotted key.
@@ -107,19 +112,23 @@ struct SessionSettings {
   std::optional<bool> answers_approvals{};
   bool answers_questions = false;  ///< The model's forms, and MCP servers' elicitations.
   bool may_escalate = true;        ///< If not, no yes lets a call leave the sandbox.
+  bool waits_for_quota =
+      true;  ///< If not, one that is exhausted with no reset time fails the turn.
 
   /// Whatever the caller wants kept with the session. It comes back in `SessionInfo`.
   std::optional<RawJson> memo{};
 };
 
-/// A Responses API server, or a `codex login`.
+/// A Responses API server, a `codex login`, or a pool of those.
 struct Endpoint {
   std::string url{};
   std::string api_key_env{};
   std::map<std::string, std::string, std::less<>> headers{};
   std::optional<std::string> effort{};
   std::optional<std::size_t> context_window{};
-  std::filesystem::path login{};  ///< A Codex `auth.json`.
+  std::filesystem::path login{};    ///< A Codex `auth.json`.
+  std::vector<std::string> pool{};  ///< Other endpoints, of which each session uses one at a time.
+  std::optional<std::size_t> running_turns{};  ///< At once.
 };
 
 inline constexpr std::string_view default_endpoint = "default";
@@ -138,6 +147,10 @@ struct Limits {
   std::size_t queued_turns = 1024;      ///< In one session.
   std::size_t recoveries = 5;           ///< Of one turn.
   std::size_t host_memory_mib = 4096;   ///< Past it, a process is replaced between turns.
+  std::size_t spares = 4;               ///< Processes that are started ahead of their sessions.
+  std::size_t free_memory_mib = 512;    ///< With less, turns that need a new thread wait.
+  std::optional<std::size_t> running_turns{};  ///< At once.
+  std::optional<std::size_t> running_turns_per_tenant{};
 };
 
 struct Timeouts {
@@ -148,8 +161,10 @@ struct Timeouts {
   Duration tool = std::chrono::hours(1);            ///< For a host tool's answer.
   Duration park =
       std::chrono::minutes(10);  ///< For a turn to keep its process while it waits for an approval.
-  Duration idle = std::chrono::minutes(10);   ///< For a session to keep its process with no turn.
-  Duration host_age = std::chrono::hours(6);  ///< Past it, a process is replaced between turns.
+  Duration idle = std::chrono::minutes(10);    ///< For a session to keep its process with no turn.
+  Duration host_age = std::chrono::hours(6);   ///< Past it, a process is replaced between turns.
+  Duration paused = std::chrono::minutes(10);  ///< For an endpoint to stop refusing requests.
+  Duration reset = std::chrono::hours(6);      ///< The same, where it has said when it will.
 };
 
 /// What a request to the server may do only if the operator allows it.
@@ -161,6 +176,10 @@ constexpr auto names_of(Liberty /*tag*/) {
 struct Tenant {
   std::string token_env{};
   std::vector<std::filesystem::path> workspace_roots{};  ///< Instead of the server's.
+  std::optional<std::size_t> running_turns{};  ///< Instead of `Limits::running_turns_per_tenant`.
+  Caps budget{};
+  std::optional<Duration>
+      budget_period{};  ///< It starts afresh so often, counted from 1970 in UTC.
 };
 
 struct ServerSettings {
@@ -196,6 +215,9 @@ struct Settings {
   std::filesystem::path data_dir{};     ///< Where Codex is installed.
   std::filesystem::path config_file{};  ///< Where these came from; hidden from commands.
   std::map<std::string, Endpoint, std::less<>> endpoints{};
+  std::map<std::string, Price, std::less<>> prices{};  ///< By model; `*` stands for any other.
+  std::vector<std::filesystem::path>
+      hidden{};  ///< More files and folders that commands cannot see.
   std::vector<std::string> pass_env{};
   std::vector<std::filesystem::path> trusted_projects{};
   CodexSettings codex{};

@@ -31,6 +31,9 @@ void stored_fields(const Visit& visit, Sessions&... x) {
   visit("tool_transport", x.tool_transport...);
   visit("tool_rounds", x.tool_rounds...);
   visit("tool_output_bytes", x.tool_output_bytes...);
+  visit("priority", x.priority...);
+  visit("budget", x.budget...);
+  visit("batch", x.batch...);
 }
 
 /// Throws `unsupported` if `key` asks for a maximum of output tokens.

@@ -17,6 +17,10 @@ struct Source {
   bool is_operator = false;
 };
 
+struct ZeroOrMore {
+  std::size_t& count;
+};
+
 /// One value of the settings, with the key that leads to it.
 class Value {
  public:
@@ -44,11 +48,21 @@ class Value {
     if (!x && word != "false" && word != "no" && word != "0") expected("true or false");
   }
 
-  void read(std::size_t& x) const {
+  void read(std::size_t& x) const { x = at_least(1, "a whole number above 0"); }
+
+  void read(std::int64_t& x) const {
     const auto number = typed();
-    if (!number.is_int64() || number.as_int64() < 1) expected("a whole number above 0");
-    x = static_cast<std::size_t>(number.as_int64());
+    if (!number.is_int64()) expected("a whole number");
+    x = number.as_int64();
   }
+
+  void read(double& x) const {
+    const auto number = typed();
+    x = number.is_number() ? number.to_number<double>() : -1;
+    if (!(x >= 0 && x <= 1e9)) expected("a number from 0 to 1000000000, such as 1.25");
+  }
+
+  void read(ZeroOrMore x) const { x.count = at_least(0, "a whole number, 0 or more"); }
 
   void read(Duration& x) const {
     const auto number = typed();
@@ -96,6 +110,31 @@ class Value {
       field("tools", x.tools);
       field("mcp_servers", x.mcp_servers);
     });
+  }
+
+  void read(Caps& x) const {
+    read_table([&](const auto& field) { cap_fields(field, x); });
+  }
+
+  void read(Budget& x) const {
+    read_table([&](const auto& field) {
+      cap_fields(field, x.session);
+      field("turn", x.turn);
+      field("batch", x.batch);
+    });
+  }
+
+  void read(Price& x) const {
+    std::optional<double> input;
+    std::optional<double> output;
+    read_table([&](const auto& field) {
+      field("input", input);
+      field("cached_input", x.cached_input);
+      field("output", output);
+    });
+    if (!input || !output) expected("a table with the prices of `input` and `output`");
+    x.input = *input;
+    x.output = *output;
   }
 
   void read(Approvals& x) const {
@@ -157,6 +196,8 @@ class Value {
       field("effort", x.effort);
       field("context_window", x.context_window);
       field("login", x.login);
+      field("pool", x.pool);
+      field("running_turns", x.running_turns);
     });
     if (const auto name = lowercase(protocol); name != "responses" && name != "openai-responses") {
       throw Failure(ErrorCode::unsupported,
@@ -183,6 +224,10 @@ class Value {
       field("queued_turns", x.queued_turns);
       field("recoveries", x.recoveries);
       field("host_memory_mib", x.host_memory_mib);
+      field("spares", ZeroOrMore{x.spares});
+      field("free_memory_mib", ZeroOrMore{x.free_memory_mib});
+      field("running_turns", x.running_turns);
+      field("running_turns_per_tenant", x.running_turns_per_tenant);
     });
   }
 
@@ -196,12 +241,17 @@ class Value {
       field("park", x.park);
       field("idle", x.idle);
       field("host_age", x.host_age);
+      field("paused", x.paused);
+      field("reset", x.reset);
     });
   }
 
   void read(Tenant& x) const {
     read_table([&](const auto& field) {
       field("token_env", x.token_env);
+      field("running_turns", x.running_turns);
+      field("budget", x.budget);
+      field("budget_period", x.budget_period);
       field("workspace_roots", x.workspace_roots);
     });
   }
@@ -237,6 +287,8 @@ class Value {
       field("data_dir", x.data_dir);
       field("retention_days", x.retention_days);
       field("endpoints", x.endpoints);
+      field("prices", x.prices);
+      field("hidden", x.hidden);
       field("pass_env", x.pass_env);
       field("trusted_projects", x.trusted_projects);
       field("codex", x.codex);
@@ -255,6 +307,12 @@ class Value {
   }
 
  private:
+  std::size_t at_least(std::int64_t least, std::string_view what) const {
+    const auto number = typed();
+    if (!number.is_int64() || number.as_int64() < least) expected(what);
+    return static_cast<std::size_t>(number.as_int64());
+  }
+
   /// A program's path must not be taken from the workspace, which the agent can write.
   void anchor(std::vector<std::string>& command) const {
     if (command.empty() || command[0].find('/') == std::string::npos) return;
@@ -266,7 +324,7 @@ class Value {
   void read_table(const ListFields& list_fields) const {
     const auto members = table();
     std::vector<std::string_view> known;
-    list_fields([&](std::string_view name, auto& target) {
+    list_fields([&](std::string_view name, auto&& target) {
       known.push_back(name);
       if (const auto* item = members.if_contains(name)) child(name, *item).read(target);
     });
