@@ -23,10 +23,11 @@ set_source_files_properties(launch/embedded.cpp PROPERTIES
   SKIP_PRECOMPILE_HEADERS ON COMPILE_DEFINITIONS DROVER_HELPER_DIR="${CMAKE_CURRENT_BINARY_DIR}")
 
 drover_layer(history history PCH std LINK drover_launch)
+drover_layer(worktrees worktrees PCH std LINK drover_launch)
 
 drover_layer(actors actors PCH caf LINK drover_history CAF::core)
 drover_layer(supervisors supervisors PCH caf LINK drover_actors USE Boost::json)
-drover_layer(engine engine PCH caf LINK drover_supervisors USE Boost::json)
+drover_layer(engine engine PCH caf LINK drover_supervisors drover_worktrees USE Boost::json)
 add_library(drover::drover ALIAS drover_engine)
 
 drover_layer(batch batch PCH std LINK drover_engine USE Boost::json SQLiteCpp)

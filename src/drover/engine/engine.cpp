@@ -285,6 +285,10 @@ std::future<void> Session::wake() { return state_->send(WakeSession{}); }
 
 std::future<void> Session::stop() { return state_->send(StopSession{}); }
 
+std::future<ShellOutcome> Session::run(ShellCommand command) {
+  return state_->send(RunCommand{.command = std::move(command)});
+}
+
 std::future<ToolReceipt> Session::answer_tool(std::string call, ToolAnswer answer) {
   return state_->send(AnswerTool{.call = std::move(call), .answer = std::move(answer)});
 }

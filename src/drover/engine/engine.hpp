@@ -5,6 +5,7 @@
 #include <drover/messages/prompt.hpp>
 #include <drover/messages/session_info.hpp>
 #include <drover/messages/settings.hpp>
+#include <drover/messages/shell_command.hpp>
 #include <drover/messages/transcript.hpp>
 
 #include <future>
@@ -72,6 +73,10 @@ class Session {
   /// Opens its thread ahead of the next turn, or gives up its process until then.
   std::future<void> wake();
   std::future<void> stop();
+
+  /// Runs a command of yours, such as a check, in its folder and sandbox. The future throws
+  /// `Failure` if it cannot be started.
+  std::future<ShellOutcome> run(ShellCommand command);
 
   /// Answers a `tool.call` whose `host` is true. The future throws `Failure` for an unknown call,
   /// or for one that has another answer.

@@ -69,6 +69,10 @@ fs::path default_config_file(const Environment& environment) {
   return user_path(environment, "XDG_CONFIG_HOME", ".config", "drover/config.toml");
 }
 
+fs::path default_worktree_dir(const Environment& environment) {
+  return user_path(environment, "XDG_DATA_HOME", ".local/share", "drover-worktrees");
+}
+
 fs::path default_login(const Environment& environment) {
   return user_path(environment, "CODEX_HOME", ".codex", "auth.json");
 }

@@ -9,6 +9,12 @@ std::string variable(const Environment& environment, std::string_view name);
 
 std::filesystem::path default_state_dir(const Environment& environment);
 std::filesystem::path default_config_file(const Environment& environment);
+std::filesystem::path default_worktree_dir(const Environment& environment);
+
+/// Holds a folder for each worktree, of the same name: see `worktrees/record.hpp`.
+inline std::filesystem::path worktree_records(const Settings& settings) {
+  return settings.state_dir / "worktrees";
+}
 
 /// The `auth.json` that `codex login` writes.
 std::filesystem::path default_login(const Environment& environment);

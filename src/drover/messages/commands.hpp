@@ -9,6 +9,7 @@
 #include <drover/messages/prompt.hpp>
 #include <drover/messages/session_info.hpp>
 #include <drover/messages/settings.hpp>
+#include <drover/messages/shell_command.hpp>
 #include <drover/messages/transcript.hpp>
 
 #include <memory>
@@ -96,6 +97,16 @@ struct WakeSession {
 struct StopSession {
   using Reply = Done;
   SessionId session;
+};
+
+/// Runs the caller's own command as the session's commands run: in its folder and sandbox, with its
+/// environment. It passes no gate, is no part of the conversation, and waits for no turn. A cancel,
+/// stop or close of the session ends it. Fails with `invalid_input`, `unsupported` where the
+/// session can run no command, or `process_exited` if the sandbox does not start.
+struct RunCommand {
+  using Reply = ShellOutcome;
+  SessionId session;
+  ShellCommand command;
 };
 
 /// Consecutive events, shared between readers.

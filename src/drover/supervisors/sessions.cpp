@@ -1,5 +1,6 @@
 #include <drover/actors/protocol.hpp>
 
+#include <drover/actors/shell_runs.hpp>
 #include <drover/supervisors/admission.hpp>
 #include <drover/supervisors/tree.hpp>
 
@@ -30,11 +31,12 @@ class Sessions {
         [this](CompactSession& command) { forward(std::move(command), &SessionContext::turn); },
         [this](SteerTurn& command) { forward(std::move(command), &SessionContext::turn); },
         [this](WakeSession& command) { forward(std::move(command), &SessionContext::turn); },
-        [this](StopSession& command) { forward(std::move(command), &SessionContext::turn); },
+        [this](StopSession& command) { stop_all(std::move(command)); },
+        [this](RunCommand& command) { on_run(std::move(command)); },
         [this](CancelTurn& command) {
-          if (command.turn.empty() && find(command.session) == nullptr)
-            return to_records(std::move(command));
-          forward(std::move(command), &SessionContext::turn);
+          if (!command.turn.empty()) return forward(std::move(command), &SessionContext::turn);
+          if (find(command.session) == nullptr) return to_records(std::move(command));
+          stop_all(std::move(command));
         },
         [this](UpdateSession& command) { on_update(std::move(command)); },
         [this](ListSessions& command) { to_records(std::move(command)); },
@@ -145,12 +147,37 @@ class Sessions {
         }));
   }
 
+  void on_run(RunCommand request) {
+    auto promise = self_.promise<RunCommand>();
+    const auto* session = find(request.session);
+    if (session == nullptr || !session->context->turn.get())
+      return promise.deliver(not_open(request.session));
+    shells_.start(session->context, std::move(request.command), std::move(promise));
+  }
+
+  /// Ends the session's turns and the caller's own commands, and answers once both are gone.
+  template <class Command>
+  void stop_all(Command command) {
+    const auto id = command.session;
+    if (!shells_.has(id)) return forward(std::move(command), &SessionContext::turn);
+    const auto answer = answering(self_.promise<Command>());
+    const auto turn = open_.at(id).context->turn.get();
+    const auto first = std::make_shared<std::optional<Result<Done>>>();
+    const auto on_part = [answer, first](Result<Done> part) {
+      if (*first) return answer(part.ok() ? **first : part);
+      *first = std::move(part);
+    };
+    turn ? self_.ask(turn, std::move(command), on_part) : on_part(Done{});
+    shells_.cancel(id, [on_part] { on_part(Done{}); });
+  }
+
   template <class Command>
   void to_records(Command command) {
     self_.delegate(services_.records.get(), std::move(command));
   }
 
   void forget(const SessionId& id) {
+    if (shells_.has(id)) return shells_.cancel(id, [this, id] { forget(id); });
     auto entry = open_.extract(id);
     if (services_.observer != nullptr && entry.mapped().supervisor) services_.observer->closed(id);
     for (auto& closer : entry.mapped().closers) closer.deliver(Done{});
@@ -185,6 +212,7 @@ class Sessions {
   const Services& services_;
   Extensions extensions_;
   std::map<SessionId, Session> open_;
+  ShellRuns shells_{self_};
   bool has_opened_ = false;
   bool stopping_ = false;
 };
