@@ -1,6 +1,7 @@
 drover_program(drover-measure measure.cpp PCH std USE drover_measure)
 drover_program(drover-chaos chaos.cpp PCH std USE drover_scripted)
 drover_program(drover-wake wake.cpp PCH std USE drover_engine drover_scripted)
+drover_program(drover-warm warm.cpp PCH std USE drover_engine drover_scripted)
 drover_program(drover-round-trip round_trip.cpp PCH std USE drover_engine)
 add_dependencies(drover-round-trip drover-scripted-codex)
 drover_program(drover-load load.cpp PCH std USE drover_measure)

@@ -58,6 +58,7 @@ add_test(NAME chaos_test COMMAND ${PROJECT_SOURCE_DIR}/bench/chaos 80)
 add_test(NAME round_trip_test COMMAND drover-round-trip 2)
 add_test(NAME load_test COMMAND drover-load 20 20 1)
 add_test(NAME wake_test COMMAND drover-wake 2)
+add_test(NAME warm_test COMMAND drover-warm 1)
 set_tests_properties(chaos_test PROPERTIES ENVIRONMENT DROVER_BUILD=${PROJECT_BINARY_DIR} TIMEOUT 600)
 
 # It verifies every contender's answers, and says nothing of speed.

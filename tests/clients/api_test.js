@@ -53,7 +53,8 @@ test("history is imported, forked, exported and destroyed", inWorld(async (world
   for (const id of ["s", "s", "f"]) await api.ok("DELETE", id);
   await reader.ended;
   assert.deepEqual(await api.ok("GET", "/v1/sessions"), { sessions: [], next: null });
-  assert.deepEqual(readdirSync(join(world.state, "homes")), []);
+  const [homes, spares] = ["homes", "spares"].map((name) => join(world.state, name));
+  assert.deepEqual(readdirSync(homes).filter((name) => !existsSync(join(spares, name))), []);
 }));
 
 test("tool calls and approvals wait for whoever comes, in one inbox", inWorld(async (world) => {

@@ -1,4 +1,4 @@
-
+#include <drover/launch/homes.hpp>
 
 #include <support/simulation.hpp>
 
@@ -195,8 +195,11 @@ bool Simulation::step(Dice& dice) {
 }
 
 launch::ThreadPlan Simulation::plan(const SessionId& session, const codex::Choices& choices) {
-  return {.host = {.home = choices.given.group.value_or(session.value),
-                   .shared = choices.given.group.has_value()}};
+  const auto home = choices.given.group.value_or(session.value);
+  return {.host = {.home = home,
+                   .shared = choices.given.group.has_value(),
+                   .environment = choices.given.env},
+          .spare = launch::home_exists(services_.settings, home) ? std::nullopt : spare_inputs};
 }
 
 void Simulation::open(const std::string& session, SessionSettings settings) {

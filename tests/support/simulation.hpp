@@ -108,10 +108,13 @@ class Simulation : public VirtualTime, launch::Provisioner {
     return !all<TurnFinished>(events(session)).empty();
   }
 
+  Services& services() { return services_; }
+
   Scratch scratch;
   std::vector<std::shared_ptr<FakeCodex>> processes;
   std::set<std::string> silent_on;  ///< For processes that start from now on.
   std::function<void(const std::shared_ptr<FakeCodex>&)> on_launch;
+  std::optional<launch::SpareInputs> spare_inputs;  ///< Without them, no session takes a spare.
   bool reachable = true;
   bool journal_stalled = false;
   SessionHandle context;  ///< Of the latest session.

@@ -7,6 +7,24 @@
 namespace drover::test {
 namespace {
 
+/// A model request without its ids and the paths into its home.
+std::string comparable(const std::string& body) {
+  auto request = parse_json(body, "the request").as_object();
+  for (const char* key : {"client_metadata", "prompt_cache_key"}) request.erase(key);
+  for (auto& item : request["input"].as_array()) item.as_object().erase("id");
+  auto text = serialize_json(request).text;
+  for (const std::string place : {"/skills/.system", "/codex-arg0"}) {
+    for (auto at = text.find(place); at != std::string::npos; at = text.find(place)) {
+      const auto start = text.find_last_of("` >", at) + 1;
+      text.replace(start, text.find_first_of("` <", at) - start, "PATH");
+    }
+  }
+  return text;
+}
+
+}  // namespace
+namespace {
+
 fs::path data_dir() { return launch::with_folders({}, io::current_environment()).data_dir; }
 
 }  // namespace
@@ -148,7 +166,9 @@ Strings World::login_options() const {
         identity + "','access_token':'" + token("{'exp':4000000000}") +
         "','refresh_token':'first','account_id':'a'}}"));
   return {"--set", "endpoints.default.login=" + login.string(), "--set",
-          "session.config.features.enable_request_compression=false"};
+          "session.config.features.enable_request_compression=false",
+          // Codex 0.177 asks chatgpt.com about any login. The model refuses to be its proxy.
+          "--set", "session.env.HTTPS_PROXY=" + url.substr(0, url.rfind('/'))};
 }
 
 Settings World::settings() const {
@@ -188,6 +208,13 @@ Strings conversation_in(const std::string& request) {
     items.push_back(serialize_json(item).text);
   }
   return items;
+}
+
+std::string first_difference(const std::string& request, const std::string& other) {
+  const auto one = comparable(request);
+  const auto two = comparable(other);
+  const auto same = static_cast<std::size_t>(std::ranges::mismatch(one, two).in1 - one.begin());
+  return one == two ? "" : one.substr(same, 300) + "\nagainst\n" + two.substr(same, 300);
 }
 
 Events parse_events(const std::string& output) {

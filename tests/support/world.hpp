@@ -116,6 +116,9 @@ class World {
 /// The input items of a model request, without ids and Codex's own context.
 Strings conversation_in(const std::string& request);
 
+/// Where two model requests part, apart from ids and paths into a home. Empty if they do not.
+std::string first_difference(const std::string& request, const std::string& other);
+
 Events parse_events(const std::string& output);
 
 /// The files below `folder` that hold `text`.

@@ -168,6 +168,9 @@ TEST_CASE_METHOD(World, "a login brings its tokens and their refresh, and no oth
   const auto fresh = token("{'exp':4000000000}");
   serve({.documents = {{"/v1/token", j("{'id_token':'" + identity + "','access_token':'" + fresh +
                                        "','refresh_token':'second'}")}}});
+  auto options = login_options();
+  options.insert(options.end(),
+                 {"--set", "session.env.CODEX_REFRESH_TOKEN_URL_OVERRIDE=" + url + "/token"});
   const auto login = scratch.write(
       "home/.codex/auth.json",
       j("{'auth_mode':'chatgpt','last_refresh':'2020-01-01T00:00:00Z','tokens':{'id_token':'" +
@@ -175,10 +178,7 @@ TEST_CASE_METHOD(World, "a login brings its tokens and their refresh, and no oth
         "','refresh_token':'first','account_id':'a'}}"));
   scratch.write("home/.codex/config.toml", "developer_instructions = 'personal-setting'");
   scratch.write("home/.codex/AGENTS.md", "personal-setting");
-  const auto seen = answer(running("cat ~/.codex/auth.json"),
-                           {"--set", "endpoints.default.login=" + login.string(), "--set",
-                            "session.env.CODEX_REFRESH_TOKEN_URL_OVERRIDE=" + url + "/token",
-                            "--set", "session.config.features.enable_request_compression=false"});
+  const auto seen = answer(running("cat ~/.codex/auth.json"), options);
   CHECK_THAT(seen, Contains("Permission denied"));
   CHECK(requests().at(0).headers.at("authorization") == "Bearer " + fresh);
   CHECK_THAT(last_request(), !Contains("personal-setting"));

@@ -2,7 +2,6 @@
 
 #include <drover/codex/requests.hpp>
 #include <drover/io/url.hpp>
-#include <drover/messages/json_tree.hpp>
 
 #include <support/world.hpp>
 
@@ -10,21 +9,6 @@ using namespace drover;
 using namespace drover::test;
 
 namespace {
-
-/// A model request without its ids and the paths into its home.
-std::string comparable(const std::string& body) {
-  auto request = parse_json(body, "the request").as_object();
-  for (const char* key : {"client_metadata", "prompt_cache_key"}) request.erase(key);
-  for (auto& item : request["input"].as_array()) item.as_object().erase("id");
-  auto text = serialize_json(request).text;
-  for (const std::string place : {"/skills/.system", "/codex-arg0"}) {
-    for (auto at = text.find(place); at != std::string::npos; at = text.find(place)) {
-      const auto start = text.find_last_of("` >", at) + 1;
-      text.replace(start, text.find_first_of("` <", at) - start, "PATH");
-    }
-  }
-  return text;
-}
 
 /// Two turns on a Codex with a new home and no tuning, under the settings that safety asks for.
 void run_stock_codex(const World& world, const std::string& sandbox) {
@@ -105,11 +89,7 @@ TEST_CASE_METHOD(World, "the model's request is that of an untuned Codex") {
   const auto seen = requests();
   REQUIRE(seen.size() == 4);
   for (std::size_t turn = 0; turn < 2; ++turn) {
-    const auto ours = comparable(seen[turn].body);
-    const auto stock = comparable(seen[turn + 2].body);
-    const auto same =
-        static_cast<std::size_t>(std::ranges::mismatch(ours, stock).in1 - ours.begin());
-    CHECK(ours.substr(same, 300) == stock.substr(same, 300));
+    CHECK(first_difference(seen[turn].body, seen[turn + 2].body) == "");
   }
 }
 

@@ -1,4 +1,5 @@
 #include <drover/actors/protocol.hpp>
+#include <drover/actors/spare.hpp>
 #include <drover/codex/releases.hpp>
 #include <drover/codex/requests.hpp>
 #include <drover/io/log.hpp>
@@ -23,15 +24,25 @@ constexpr std::size_t max_stuck_threads = 64;
 
 class Host {
  public:
-  Host(Self& self, const Services* services, launch::HostSpec spec)
+  Host(Self& self, const Services* services, launch::HostSpec spec,
+       const std::optional<SpareRecipe>& recipe)
       : self_(self),
         services_(*services),
         spec_(std::move(spec)),
         wire_(services_.settings.limits.line_bytes) {
     age_ = self_.after(services_.settings.timeouts.host_age, [this] { retire(); });
+    if (recipe) {
+      spare_.emplace(self_, services_, wire_, *recipe, [this](const std::optional<Error>& error) {
+        error ? shut_down(*error) : apply_effects();
+      });
+      spec_.home = spare_->home()->name();
+    }
     self_.offload(
         services_.blocking,
-        [services, spec = spec_] { return services->provisioner.prepare(spec); },
+        [services, spec = spec_, spare_home = spare_ ? spare_->home() : nullptr] {
+          if (spare_home) spare_home->reserve();
+          return services->provisioner.prepare(spec);
+        },
         [this](Result<io::Command> command) { launch(std::move(command)); });
   }
 
@@ -40,7 +51,8 @@ class Host {
         [this](const Attach& attach) { on_attach(attach); },
         [this](const Detach& detach) { on_detach(detach.lease, detach.reason); },
         [this](SendRequest& send) {
-          wire_.call(send.lease, std::move(send.id), std::move(send.request));
+          if (!spare_ || !spare_->takes(send))
+            wire_.call(send.lease, std::move(send.id), std::move(send.request));
           apply_effects();
         },
         [this](const SendResponse& send) {
@@ -85,7 +97,7 @@ class Host {
     self_.watch(attach.holder, [this, lease = attach.lease](const auto&) {
       on_detach(lease, {ErrorCode::closed, "the session has ended"});
     });
-    wire_.attach(attach.lease);
+    spare_ && !spare_->is_taken() ? spare_->hand_over(attach) : wire_.attach(attach.lease);
     warn_of_version(attach.lease);
     if (retiring_) tell(attach.holder, HostRetiring{});
   }
@@ -126,6 +138,7 @@ class Host {
   }
 
   void on_released(const codex::Multiplexer::Released& released) {
+    if (!holders_.contains(released.lease)) return;
     auto& holder = holders_.at(released.lease);
     holder.deadline = {};
     if (version_ && !codex::unloads_threads(*version_) && ++stuck_threads_ >= max_stuck_threads)
@@ -195,7 +208,7 @@ class Host {
 
   void apply_effects() {
     if (!process_ || failure_) return;
-    auto effects = wire_.take_effects();
+    auto effects = spare_ ? spare_->take_effects() : wire_.take_effects();
     if (!effects.output.empty()) process_->write(std::move(effects.output));
     if (effects.initialized) on_initialized(std::move(*effects.initialized));
     if (effects.turn_ended &&
@@ -233,6 +246,7 @@ class Host {
         [this](const Result<Done>& adopted) {
           if (!adopted.ok()) return shut_down(adopted.error());
           wire_.open(codex::unloads_threads(*version_));
+          if (spare_) spare_->on_open();
           apply_effects();
         });
   }
@@ -318,6 +332,7 @@ class Host {
   const Services& services_;
   launch::HostSpec spec_;
   codex::Multiplexer wire_;
+  std::optional<Spare> spare_;  ///< If it was started ahead of its session.
   std::unique_ptr<io::Process> process_;
   std::unordered_map<codex::Lease, Holder> holders_;
   std::map<codex::Lease, std::set<std::string>> sweeping_;
@@ -336,7 +351,12 @@ class Host {
 }  // namespace
 
 caf::actor spawn_host(caf::actor_system& system, const Services& services, launch::HostSpec spec) {
-  return spawn<Host>(system, &services, std::move(spec));
+  return spawn<Host>(system, &services, std::move(spec), std::optional<SpareRecipe>());
+}
+
+caf::actor spawn_spare(caf::actor_system& system, const Services& services,
+                       const SpareRecipe& recipe) {
+  return spawn<Host>(system, &services, recipe.spec, std::optional(recipe));
 }
 
 }  // namespace drover

@@ -15,7 +15,7 @@ class Process {
         [this](Inbound& inbound) {
           if (inbound.lease == lease_) tell(session_->rpc, std::move(inbound));
         },
-        [this](TakeLease& take) { on_take(std::move(take.spec)); },
+        [this](TakeLease& take) { on_take(std::move(take)); },
         [this](const DropLease& drop) { on_drop(drop.reason); },
         [this](const LeaseLost& lost) {
           if (lost.lease == lease_) on_lost(lost);
@@ -36,10 +36,11 @@ class Process {
   }
 
  private:
-  void on_take(launch::HostSpec spec) {
+  void on_take(TakeLease take) {
     lease_ = Lease{++session_->services.last_lease};
     self_.ask(session_->services.pool,
-              PlaceLease{std::move(spec), lease_, caf::actor(&self_), session_->id, session_->turn},
+              PlaceLease{std::move(take.spec), lease_, caf::actor(&self_), session_->id,
+                         session_->turn, std::move(take.spare)},
               [this, lease = lease_,
                promise = self_.promise<TakeLease>()](Result<caf::actor> host) mutable {
                 if (lease == lease_) host.ok() ? on_placed(host.value()) : on_lost({host.error()});

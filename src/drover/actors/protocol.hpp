@@ -17,6 +17,19 @@ namespace drover {
 
 // -- Pool: places leases on hosts ---------------------------------------------------------------
 
+/// All that a host which is started ahead of a session must have in common with it.
+struct SpareRecipe {
+  launch::HostSpec spec;  ///< With no home.
+  std::string tenant;
+  bool on_disk = false;  ///< Of the session's thread.
+  std::string process_inputs;
+  std::string thread{};  ///< The params of its `thread/start`, if that is sent ahead too.
+  std::string thread_inputs{};
+
+  SpareRecipe without_thread() const { return {spec, tenant, on_disk, process_inputs}; }
+  bool operator==(const SpareRecipe&) const = default;
+};
+
 /// The pool attaches the lease to a host with room, starting one if need be.
 struct PlaceLease {
   using Reply = caf::actor;
@@ -25,6 +38,7 @@ struct PlaceLease {
   caf::actor holder;
   SessionId session;
   caf::actor listener{};
+  std::optional<SpareRecipe> spare{};
 };
 
 /// From a host, once its process runs.
@@ -51,6 +65,7 @@ struct Attach {
   caf::actor holder;
   SessionId session;
   caf::actor listener{};  ///< Where notifications end up.
+  std::string home{};     ///< The session's, which a spare's becomes.
 };
 
 /// Ends the lease and all that runs on it, as the end of its holder does.
@@ -93,6 +108,10 @@ struct LeaseLost {
 
 caf::actor spawn_host(caf::actor_system& system, const Services& services, launch::HostSpec spec);
 
+/// A host for one lease that has yet to come.
+caf::actor spawn_spare(caf::actor_system& system, const Services& services,
+                       const SpareRecipe& recipe);
+
 /// A host for one lease, which answers the same requests by running `codex exec`.
 caf::actor spawn_exec_host(caf::actor_system& system, const Services& services,
                            launch::HostSpec spec);
@@ -103,6 +122,7 @@ caf::actor spawn_exec_host(caf::actor_system& system, const Services& services,
 struct TakeLease {
   using Reply = Done;
   launch::HostSpec spec;
+  std::optional<SpareRecipe> spare{};  ///< If one will do.
 };
 
 /// Ends the lease, and whatever runs on it. The session then hears `LeaseLost`, even if it had no

@@ -125,7 +125,21 @@ class Thread : public Steps<Thread> {
   }
 
   void lease() {
-    self_.ask(session_->process, TakeLease{opening_->plan.host}, next([this](Done) { check(); }));
+    self_.ask(session_->process, TakeLease{opening_->plan.host, spare_recipe()},
+              next([this](Done) { check(); }));
+  }
+
+  std::optional<SpareRecipe> spare_recipe() const {
+    const auto& plan = opening_->plan;
+    if (!plan.spare || !opening_->past.resume.empty()) return std::nullopt;
+    SpareRecipe recipe{plan.host, std::string(tenant_of(session_->id)),
+                       opening_->choices->history == History::native, plan.spare->process};
+    recipe.spec.home.clear();
+    if (plan.spare->thread) {
+      recipe.thread = codex::start_thread(*opening_->choices, plan.surroundings).params.text;
+      recipe.thread_inputs = *plan.spare->thread;
+    }
+    return recipe;
   }
 
   /// A control that cannot be enforced fails the turn before the model is called.

@@ -78,6 +78,22 @@ void Multiplexer::abandon(Lease lease) {
   finish_release(lease);
 }
 
+void Multiplexer::forget(Lease lease) {
+  finish_release(lease);
+  effects_.released.pop_back();
+}
+
+void Multiplexer::hand_over(Lease from, Lease to) {
+  auto tenant = tenants_.extract(from);
+  if (tenant.empty()) return attach(to);
+  tenant.key() = to;
+  tenants_.insert(std::move(tenant));
+  const auto pass = [&](auto& held) { held.lease = held.lease == from ? to : held.lease; };
+  for (auto& call : waiting_) pass(call);
+  for (auto& entry : in_flight_) pass(entry.second);
+  for (auto& entry : routes_) pass(entry.second);
+}
+
 void Multiplexer::advance_release(Lease lease) {
   auto& tenant = tenants_.at(lease);
   if (tenant.stage == Stage::attached || tenant.awaited > 0) return;

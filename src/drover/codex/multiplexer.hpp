@@ -52,6 +52,12 @@ class Multiplexer {
   /// Releases a detached lease now, whatever Codex has yet to answer.
   void abandon(Lease lease);
 
+  /// Drops a lease that has left nothing to release.
+  void forget(Lease lease);
+
+  /// Attaches `to` in place of `from`, with its threads and its requests.
+  void hand_over(Lease from, Lease to);
+
   /// The threads of the leases that are not released.
   std::vector<std::string> threads() const;
 

@@ -1,3 +1,4 @@
+#include <drover/io/files.hpp>
 #include <drover/launch/homes.hpp>
 #include <drover/messages/text.hpp>
 
@@ -7,6 +8,8 @@ namespace {
 namespace fs = std::filesystem;
 
 std::string own_home(const SessionId& session) { return "session-" + digest(session.value); }
+
+fs::path homes(const Settings& settings) { return settings.state_dir / "homes"; }
 
 }  // namespace
 
@@ -29,15 +32,35 @@ bool is_own_home(const SessionId& session, std::string_view name) {
 }
 
 Home home_at(const Settings& settings, const std::string& name) {
-  const auto files = settings.state_dir / "homes" / name;
+  std::error_code no_link;
+  const auto target = fs::read_symlink(homes(settings) / name, no_link).filename().string();
+  const auto files = homes(settings) / (target.starts_with(warm_prefix) ? target : name);
   // By the whole path, so that groups of one name in two state folders share no database.
   return {files,
           settings.sqlite_dir.empty() ? files : settings.sqlite_dir / digest(files.string())};
 }
 
+bool home_exists(const Settings& settings, const std::string& name) {
+  return fs::exists(fs::symlink_status(homes(settings) / name));
+}
+
+void link_home(const Settings& settings, const std::string& own, const std::string& warm) {
+  io::make_private_dir(homes(settings));
+  fs::create_directory_symlink(warm, homes(settings) / own);
+}
+
+void remove_home(const Settings& settings, const std::string& name) {
+  const auto home = home_at(settings, name);
+  fs::remove_all(home.databases);
+  fs::remove_all(home.files);
+  fs::remove(homes(settings) / name);
+}
+
 std::string path_in_home(const std::string& path, const std::string& name) {
-  const auto at = path.rfind(name + '/');
-  return at == std::string::npos ? std::string() : path.substr(at + name.size() + 1);
+  if (const auto at = path.rfind(name + '/'); at != std::string::npos)
+    return path.substr(at + name.size() + 1);
+  const auto warm = path.rfind('/' + std::string(warm_prefix));
+  return warm == std::string::npos ? std::string() : path.substr(path.find('/', warm + 1) + 1);
 }
 
 std::optional<std::string> read_rollout(const Settings& settings, const std::string& home,
@@ -53,10 +76,7 @@ std::optional<std::string> read_rollout(const Settings& settings, const std::str
 void remove_homes(const Settings& settings, const SessionId& session, std::set<std::string> names) {
   names.insert(own_home(session));
   for (const auto& name : names) {
-    if (!is_own_home(session, name)) continue;
-    const auto home = home_at(settings, name);
-    fs::remove_all(home.databases);
-    fs::remove_all(home.files);
+    if (is_own_home(session, name)) remove_home(settings, name);
   }
 }
 

@@ -14,7 +14,19 @@ std::string home_name(const SessionId& session, const codex::Choices& choices);
 
 bool is_own_home(const SessionId& session, std::string_view name);
 
+/// Begins the name of a home that was made before its session. A running Codex cannot be moved, so
+/// that home keeps its name, and the session's own is a link to it.
+inline constexpr std::string_view warm_prefix = "warm-";
+
+/// Behind such a link, so that Codex knows a home by one path all its life.
 Home home_at(const Settings& settings, const std::string& name);
+
+bool home_exists(const Settings& settings, const std::string& name);
+
+/// Throws if `own` exists.
+void link_home(const Settings& settings, const std::string& own, const std::string& warm);
+
+void remove_home(const Settings& settings, const std::string& name);
 
 /// A rollout's path, as Codex gives it, from its home: the state folder may be moved.
 std::string path_in_home(const std::string& path, const std::string& name);

@@ -151,7 +151,8 @@ void Kit::furnish(const Home& home, const std::optional<std::string>& config) co
       throw fs::filesystem_error("", home.databases, taken);
   }
   io::make_private_dir(home.files);
-  if (home.databases == home.files) settle_in(home.files);
+  // A link is to a spare's home, which has just become this one and is settled under its own name.
+  if (home.databases == home.files && !fs::is_symlink(home.files)) settle_in(home.files);
   io::replace_symlink(home.files / "skills", folder_ / "skills");
   if (!config) return;
   const auto file = home.files / "config.toml";

@@ -10,6 +10,7 @@
 #include <drover/launch/install.hpp>
 #include <drover/launch/kit.hpp>
 #include <drover/launch/provisioner.hpp>
+#include <drover/launch/token_broker.hpp>
 #include <drover/launch/trust_roots.hpp>
 #include <drover/launch/workspace.hpp>
 #include <drover/messages/backends.hpp>
@@ -20,6 +21,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 
 namespace drover::launch {
 namespace {
@@ -43,6 +45,13 @@ fs::path ca_bundle(const Environment& environment) {
 Environment overlaid(Environment base, const Environment& top) {
   for (const auto& [name, value] : top) base[name] = value;
   return base;
+}
+
+/// What Codex sends to Drover holds a token, which must not travel through a proxy.
+void bypass_for_loopback(const Environment& proxies, Environment& environment) {
+  if (proxies.empty()) return;
+  environment["NO_PROXY"] = environment["no_proxy"] =
+      fmt::format("127.0.0.1,{},{}", variable(proxies, "NO_PROXY"), variable(proxies, "no_proxy"));
 }
 
 class LocalProvisioner final : public Provisioner {
@@ -75,10 +84,16 @@ class LocalProvisioner final : public Provisioner {
 
     const bool trusts_any =
         std::ranges::any_of(around.trusted, [](const auto& x) { return x.second; });
-    return {host_for(session, choices, trusts_any), std::move(around)};
+    ThreadPlan plan{host_for(session, choices, trusts_any), std::move(around)};
+    if (const auto& host = plan.host; settings_.limits.spares > 0 &&
+                                      host.backend == Backend::app_server &&
+                                      !home_exists(settings_, host.home))
+      plan.spare = spare_inputs(settings_, environment_, choices, host.reaches_out);
+    return plan;
   }
 
   io::Command prepare(const HostSpec& host) override {
+    if (!swept_.exchange(true)) sweep_spare_homes(settings_);
     const auto home = home_at(settings_, host.home);
     if (host.upkeep) {
       kit().furnish(home, std::nullopt);
@@ -99,6 +114,7 @@ class LocalProvisioner final : public Provisioner {
                             host.shared ? "narenas:1" : "narenas:1,tcache:false");
     if (!host.shared) environment.try_emplace("TOKIO_WORKER_THREADS", "1");
     if (!host.reaches_out) trim_environment(host, environment);
+    if (!host.login.empty()) share_refresh(host, environment);
     const bool is_exec = host.backend == Backend::exec;
     auto command = is_exec ? kit().exec(home, std::move(environment))
                            : kit().app_server(home, std::move(environment));
@@ -221,6 +237,22 @@ class LocalProvisioner final : public Provisioner {
     return environment;
   }
 
+  /// See `TokenBroker`.
+  void share_refresh(const HostSpec& host, Environment& environment) {
+    // Its environment is the operator's alone, since it serves every session.
+    const auto refresher =
+        [&ready = kit(), url = host.url,
+         own = overlaid(host_environment(), codex_environment(settings_.session.env, settings_))](
+            const fs::path& folder) {
+          ready.furnish({folder, folder}, codex::home_config(true, url));
+          return ready.app_server({folder, folder}, own);
+        };
+    const std::lock_guard lock(mutex_);
+    if (!broker_) broker_.emplace(settings_.state_dir / "logins");
+    environment[TokenBroker::variable] = broker_->url_for(host.login, refresher);
+    bypass_for_loopback(proxy_variables(environment), environment);
+  }
+
   /// For a Codex that needs nothing but its model.
   void trim_environment(const HostSpec& host, Environment& environment) {
     // With git on its PATH, Codex runs it four times a turn, outside the sandbox and on the
@@ -272,12 +304,9 @@ class LocalProvisioner final : public Provisioner {
       models();
       host.catalog = kit().catalog(given.code_mode != false);
     }
-    // The relay's token must not travel through a proxy.
-    if (const auto proxies = proxy_variables(overlaid(environment_, host.environment));
-        codex::uses_relay(given) && !proxies.empty()) {
-      host.environment["NO_PROXY"] = host.environment["no_proxy"] = fmt::format(
-          "127.0.0.1,{},{}", variable(proxies, "NO_PROXY"), variable(proxies, "no_proxy"));
-    }
+    if (codex::uses_relay(given))
+      bypass_for_loopback(proxy_variables(overlaid(environment_, host.environment)),
+                          host.environment);
     return host;
   }
 
@@ -290,6 +319,8 @@ class LocalProvisioner final : public Provisioner {
   std::optional<Kit> kit_;
   std::vector<Model> models_;
   ExecTraits exec_traits_;
+  std::atomic<bool> swept_ = false;
+  std::optional<TokenBroker> broker_;  ///< It uses the kit.
 };
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 #include <drover/codex/thread_config.hpp>
 #include <drover/io/process.hpp>
+#include <drover/launch/spares.hpp>
 #include <drover/messages/ids.hpp>
 #include <drover/messages/model.hpp>
 
@@ -31,6 +32,7 @@ struct HostSpec {
 struct ThreadPlan {
   HostSpec host;
   codex::Surroundings surroundings;
+  std::optional<SpareInputs> spare{};  ///< If the session needs a new home.
 };
 
 /// What actors need from this machine in order to run Codex. Calls may block, may overlap, and

@@ -1,4 +1,5 @@
 #include <drover/actors/protocol.hpp>
+#include <drover/supervisors/spare_demand.hpp>
 #include <drover/supervisors/tree.hpp>
 
 namespace drover {
@@ -9,6 +10,9 @@ constexpr Duration linger = std::chrono::seconds(10);
 
 /// More empty hosts than this are stopped at once: a batch may need a new kind for each task.
 constexpr std::size_t max_lingering = 4;
+
+/// Spares start one at a time, and behind the session that earned them, which they would slow.
+constexpr Duration spare_pace = std::chrono::milliseconds(100);
 
 /// Owns the hosts. A session without a group gets a host of capacity one.
 class Pool {
@@ -25,9 +29,10 @@ class Pool {
     return {
         [this](const PlaceLease& place) -> Result<caf::actor> {
           if (stopping_) return Error{ErrorCode::closed, "the engine is shutting down"};
-          auto host = place_on_host(place.spec);
+          auto host = place_on_host(place.spec, place.spare);
           hosts_.at(host).tenant = tenant_of(place.session);
-          tell(host, Attach{place.lease, place.holder, place.session, place.listener});
+          tell(host,
+               Attach{place.lease, place.holder, place.session, place.listener, place.spec.home});
           return host;
         },
         [this](const HostStarted& started) {
@@ -51,6 +56,7 @@ class Pool {
 
   void stop() {
     stopping_ = true;
+    spare_timer_ = {};
     for (const auto& entry : hosts_) ask_to_stop(entry.first);
     if (hosts_.empty()) self_.quit();
   }
@@ -65,12 +71,17 @@ class Pool {
     Timer idle{};
   };
 
-  caf::actor place_on_host(const launch::HostSpec& spec) {
+  struct SpareHost {
+    SpareRecipe recipe;
+    caf::actor actor;
+  };
+
+  caf::actor place_on_host(const launch::HostSpec& spec, const std::optional<SpareRecipe>& spare) {
     const auto& limits = services_.settings.limits;
     auto [candidate, end] = open_.equal_range(spec);
     while (candidate != end && hosts_.at(candidate->second).leases >= limits.sessions_per_host)
       ++candidate;
-    auto actor = candidate != end ? candidate->second : start_host(spec);
+    auto actor = candidate != end ? candidate->second : open_host(spec, spare);
     auto& host = hosts_.at(actor);
     ++host.leases;
     host.idle = {};
@@ -80,17 +91,71 @@ class Pool {
     return actor;
   }
 
-  caf::actor start_host(const launch::HostSpec& spec) {
-    const auto start = spec.backend == Backend::exec ? spawn_exec_host : spawn_host;
-    auto actor = start(self_.system(), services_, spec);
-    hosts_.emplace(actor, Host{spec});
+  caf::actor open_host(const launch::HostSpec& spec, const std::optional<SpareRecipe>& spare) {
+    auto actor = spare ? take_spare(*spare) : caf::actor();
+    if (actor) {
+      hosts_.at(actor).spec = spec;
+    } else {
+      const auto start = spec.backend == Backend::exec ? spawn_exec_host : spawn_host;
+      actor = start(self_.system(), services_, spec);
+      add_host(actor, {spec});
+    }
     open_.emplace(spec, actor);
+    return actor;
+  }
+
+  void add_host(const caf::actor& actor, Host host) {
+    hosts_.emplace(actor, std::move(host));
     self_.watch(actor, [this, actor](const auto&) {
       retire(actor);
       hosts_.erase(actor);
       if (stopping_ && hosts_.empty()) self_.quit();
     });
+  }
+
+  /// The oldest that fits, since it is the readiest; one with the session's thread if there is one.
+  caf::actor take_spare(const SpareRecipe& recipe) {
+    demand_.note(recipe, self_.now());
+    if (!std::exchange(stocking_, true))
+      spare_timer_ = self_.after(spare_pace, [this] { stock(); });
+    auto spare = std::ranges::find(spares_, recipe, &SpareHost::recipe);
+    if (spare == spares_.end())
+      spare = std::ranges::find(spares_, recipe.without_thread(), &SpareHost::recipe);
+    if (spare == spares_.end()) return {};
+    auto actor = spare->actor;
+    spares_.erase(spare);
     return actor;
+  }
+
+  /// Stops the spares that are no longer wanted, and starts one that is.
+  void stock() {
+    auto missing = demand_.wanted(self_.now());
+    for (auto& spare : std::exchange(spares_, {})) {
+      const auto wanted = std::ranges::find(missing, spare.recipe);
+      if (wanted == missing.end()) {
+        ask_to_stop(spare.actor);
+      } else {
+        missing.erase(wanted);
+        spares_.push_back(std::move(spare));
+      }
+    }
+    const bool starts = !missing.empty() && has_memory();
+    if (starts) {
+      const auto& recipe = missing.front();
+      spares_.push_back({recipe, spawn_spare(self_.system(), services_, recipe)});
+      add_host(spares_.back().actor, {.spec = recipe.spec, .tenant = recipe.tenant});
+    }
+    stocking_ = starts && missing.size() > 1;
+    if (const auto change = demand_.next_change()) {
+      spare_timer_ =
+          self_.after(stocking_ ? spare_pace : std::chrono::ceil<Duration>(*change - self_.now()),
+                      [this] { stock(); });
+    }
+  }
+
+  bool has_memory() const {
+    return !services_.free_memory ||
+           services_.free_memory() >> 20U >= services_.settings.limits.free_memory_mib;
   }
 
   void on_lease_ended(const LeaseEnded& ended) {
@@ -112,6 +177,11 @@ class Pool {
   /// The host gets no more leases.
   void retire(const caf::actor& actor) {
     lingering_.erase(actor);
+    if (const auto spare = std::ranges::find(spares_, actor, &SpareHost::actor);
+        spare != spares_.end()) {
+      demand_.forfeit(spare->recipe);
+      spares_.erase(spare);
+    }
     if (const auto entry = find_open(actor); entry != open_.end()) open_.erase(entry);
   }
 
@@ -126,6 +196,10 @@ class Pool {
   std::map<caf::actor, Host> hosts_;
   std::multimap<launch::HostSpec, caf::actor> open_;
   std::set<caf::actor> lingering_;
+  SpareDemand demand_{services_.settings.limits};
+  std::vector<SpareHost> spares_;  ///< The oldest first.
+  Timer spare_timer_;
+  bool stocking_ = false;  ///< That timer is due within `spare_pace`.
   bool stopping_ = false;
 };
 
