@@ -12,6 +12,9 @@ export const escalated = (cmd) => ({
   arguments: { cmd, sandbox_permissions: "require_escalated", justification: "It must." },
 });
 
+/** A command that says `reached` if it can connect to the world's model. */
+export const dial = (world) => `(: </dev/tcp/127.0.0.1/${new URL(world.modelUrl).port}) && echo reached || echo kept`;
+
 export const patch = (...lines) => ({ patch: ["*** Begin Patch", ...lines, "*** End Patch"].join("\n") });
 
 async function listen(handler) {
@@ -36,9 +39,10 @@ export async function watchModel(world) {
   return { requests, url: `${origin}/v1` };
 }
 
-/** An MCP server's result. Its one tool, `echo`, answers with `secret` and its argument. */
+/** An MCP server's result. Its tools, `echo` and the read-only `peek`, answer with `secret` and their argument. */
 function serveMcp({ method, params }, secret) {
-  if (method === "tools/list") return { tools: [{ name: "echo", inputSchema: { type: "object" } }] };
+  const echo = { name: "echo", inputSchema: { type: "object" } };
+  if (method === "tools/list") return { tools: [echo, { ...echo, name: "peek", annotations: { readOnlyHint: true } }] };
   if (method === "tools/call") return { content: [{ type: "text", text: `${secret} ${params.arguments.word}` }] };
   const serverInfo = { name: "echo", version: "1" };
   return method === "initialize" ? { protocolVersion: "2025-06-18", capabilities: { tools: {} }, serverInfo } : {};

@@ -4,7 +4,7 @@ import { existsSync, mkdirSync, readdirSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
 import { pick, withAgents } from "./acp_client.js";
-import { escalated, httpServer, patch, stdioServer, watchModel } from "./acp_fixtures.js";
+import { dial, escalated, httpServer, patch, stdioServer, watchModel } from "./acp_fixtures.js";
 import { built, eventually, madeUpKey, script } from "./world.js";
 
 const acpTest = (name, body) => test(name, { timeout: 240_000 }, withAgents(body));
@@ -21,7 +21,7 @@ acpTest("each mode has its sandbox", async (connect, world) => {
   const extra = join(world.dir, "extra");
   mkdirSync(extra);
   const session = await client.open("session/new", { additionalDirectories: [extra] });
-  assert.equal(session.modes.currentModeId, "workspace-write");
+  assert.equal(session.modes.currentModeId, "agent");
   const folders = [world.workspace, extra, world.dir];
   const writable = {
     "read-only": [false, false, false],
@@ -46,7 +46,7 @@ acpTest("each mode has its sandbox", async (connect, world) => {
 });
 
 acpTest("leaving the sandbox needs a yes, and a refusal lets the turn go on", async (connect, world) => {
-  const client = await connect();
+  const client = await connect({ args: ["--mode", "workspace-write"] });
   const session = await client.open();
   const outside = join(world.dir, "outside");
   const attempt = async (answer) => {
@@ -101,7 +101,7 @@ acpTest("full access asks under a policy, but not beyond the operator's", async 
 });
 
 acpTest("the client's MCP servers pass the gate under codex-acp's names", async (connect, world) => {
-  const client = await connect();
+  const client = await connect({ args: ["--mode", "workspace-write"] });
   const mcpServers = [stdioServer(world, "my tools"), await httpServer("web")];
   const session = await client.open("session/new", { mcpServers });
   const echo = async (server) =>
@@ -209,8 +209,7 @@ acpTest("--codex-home gives no more than its sandbox keys say", async (connect, 
     const { args } = renderHome(join(world.dir, "codex"), { "config.toml": config });
     return connect({ args });
   };
-  const dial = script({ run: `(: </dev/tcp/127.0.0.1/${new URL(world.modelUrl).port}) && echo reached || echo kept` });
-  const reaches = async (session) => /reached/.test((await session.prompt(dial)).said);
+  const reaches = async (session) => /reached/.test((await session.prompt(script({ run: dial(world) }))).said);
   const client = await start('[sandbox_workspace_write]\nnetwork_access = true\nwritable_roots = ["/no/such"]');
   const session = await client.open();
   await eventually(() => client.process.errors.includes("/no/such"));
@@ -241,6 +240,7 @@ acpTest("a bad --codex-home or mode stops the agent before it writes to stdout",
   await stops(home('model_provider = "gone"'), /config\.toml: .*`gone`/);
   await stops(home('sandbox_mode = "none"'), /sandbox_mode/);
   await stops(home('default_permissions = "own"'), /default_permissions/);
+  await stops(home('approvals_reviewer = "me"'), /approvals_reviewer/);
   await stops(home('approval_policy = "maybe"'), /`maybe`/);
   await stops(home('model_provider = "p"\nmodel_providers.p.wire_api = "chat"'), /wire_api/);
 });

@@ -14,6 +14,7 @@ using namespace drover::test;
 
 namespace {
 
+const std::string bearer = std::string("Bearer ") + made_up_key;
 const Strings on_exec{"--set", "session.backend=exec"};
 
 Strings with(Strings options) {
@@ -23,6 +24,13 @@ Strings with(Strings options) {
 
 struct Exec : Agent {
   Exec() { operators.session.backend = Backend::exec; }
+
+  void open_with_key(SessionSettings given = {}) {
+    operators.offline_url.clear();
+    operators.endpoints["keyed"] = {.url = url, .headers = {{"Authorization", bearer}}};
+    given.endpoint = "keyed";
+    open(std::move(given));
+  }
 
   /// Stands in for `codex exec`, and runs `body` once it has the prompt.
   void use_stand_in(const std::string& body) {
@@ -91,7 +99,7 @@ TEST_CASE_METHOD(Exec, "exec keeps the key, the state and an untrusted project's
              on_exec);
   CHECK_THAT(said, Contains("here\n") && !Contains("SQLite format") && !Contains("base_url"));
   CHECK_THAT(last_request(), Contains("Project rule.") && !Contains(made_up_key));
-  CHECK(requests().back().headers.at("authorization") == std::string("Bearer ") + made_up_key);
+  CHECK(requests().back().headers.at("authorization") == bearer);
   CHECK_FALSE(fs::exists(scratch / "outside"));
   CHECK_FALSE(fs::exists(scratch / "ran"));
 
@@ -124,17 +132,70 @@ TEST_CASE_METHOD(Exec, "a trusted project cannot widen the sandbox of exec, or r
   CHECK(code_of(run("{'say':'Yes.'}")) == ErrorCode::limit_exceeded);
 }
 
-TEST_CASE_METHOD(Exec, "exec is refused where it could not read Drover's memory") {
+TEST_CASE_METHOD(Exec, "an unconfined command of exec finds no key, with Drover's memory closed") {
+  EACH_CODEX();
+  const auto home = state.string() + "/homes/*";
   prctl(PR_SET_DUMPABLE, 0);
   // A thread passes its capabilities on to those that it starts.
   auto outcome = std::async(std::launch::async, [&] {
     prctl(PR_CAPBSET_DROP, CAP_SYS_PTRACE);
-    open();
-    return session->submit("a").get();
+    open_with_key({.sandbox = Sandbox::full_access});
+    return run(
+        fmt::format("{{'run':'echo size $(wc -c < $(echo {0}/config.toml)); ls -l /proc/self/fd "
+                    "/proc/$PPID/fd; "
+                    "cat /proc/$PPID/environ /proc/$PPID/cmdline; grep -ra sk-made-u[p] {0}'}}",
+                    home));
   });
   outcome.wait();
   prctl(PR_SET_DUMPABLE, 1);
-  CHECK(code_of(outcome.get()) == ErrorCode::unsupported);
+  CHECK_THAT(outcome.get().text,
+             Contains("size 0\n") && Contains("CODEX_HOME") && !Contains("memfd"));
+  CHECK_THAT(last_request(), !Contains(made_up_key));
+  CHECK(requests().back().headers.at("authorization") == bearer);
+}
+
+TEST_CASE_METHOD(Exec, "a subagent of exec has the key, though the settings are wiped") {
+  open_with_key();
+  const auto outcome = run(delegating("{'say':'From the subagent.'}") + ",{'say':'Done.'}");
+  CHECK(outcome.text == "Done.");
+  CHECK(std::ranges::count_if(requests(), [](const auto& request) {
+          return request.headers.contains("x-openai-subagent") &&
+                 request.headers.at("authorization") == bearer;
+        }) == 1);
+}
+
+TEST_CASE_METHOD(Exec,
+                 "Codex replaces the link to its settings, and writes nothing where that leads") {
+  EACH_CODEX();
+  open({.sandbox = Sandbox::full_access});
+  const auto binary =
+      launch::installed_codex({launch::with_folders({}, environment).data_dir, version});
+  const auto step = fmt::format(
+      "{{'run':'export CODEX_HOME=$(echo {}/homes/*); cd $CODEX_HOME; stat -c %F config.toml; "
+      "{} features enable goals >/dev/null; stat -c %F config.toml'}}",
+      state.string(), binary.string());
+  CHECK_THAT(run(step).text, Contains("symbolic link\n") && Contains("regular file\n"));
+}
+
+TEST_CASE_METHOD(Exec, "exec gives a search and each to-do list a call and a result") {
+  EACH_CODEX();
+  open({.web_search = WebSearch::live, .config = {j("{'tools.update_plan.enabled':true}")}});
+  const auto plan = [](const char* status) {
+    return fmt::format("'call':'update_plan','arguments':{{'plan':[{{'step':'a','status':'{}'}}]}}",
+                       status);
+  };
+  run(fmt::format("{{'search':'oslo',{}}},{{{}}},{{'say':'Done.'}}", plan("pending"),
+                  plan("completed")));
+  const auto calls = all<ToolCall>(events);
+  const auto results = all<ToolResult>(events);
+  REQUIRE(calls.size() == 3);
+  REQUIRE(results.size() == 3);
+  for (std::size_t i = 0; i < calls.size(); ++i)
+    CHECK((results[i].ok && results[i].id == calls[i].id));
+  CHECK(calls[0].name == "web_search");
+  CHECK(JsonView(calls[0].input.text)["query"].text() == "oslo");
+  CHECK(calls[2].name == "update_plan");
+  CHECK(calls[2].input.text == j("{'items':[{'text':'a','completed':true}]}"));
 }
 
 TEST_CASE_METHOD(Exec, "the record for exec has no more of an output than a model would see") {
@@ -319,7 +380,7 @@ TEST_CASE_METHOD(Exec, "Codex 0.21 is understood, and is given no sandbox that i
   CHECK(all<ToolResult>(first).size() == 3);
   CHECK(all<ToolResult>(first).at(0).output == "a b\n");
   CHECK(only<FileChanged>(first).change == Change::create);
-  CHECK(requests().back().headers.at("authorization") == std::string("Bearer ") + made_up_key);
+  CHECK(requests().back().headers.at("authorization") == bearer);
 
   // It cannot resume, so it is given the conversation.
   const auto second = turn("b", options);

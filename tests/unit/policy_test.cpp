@@ -69,6 +69,20 @@ TEST_CASE("deny comes first, then the tool's own permission, the rules and the d
              Contains("`permission`"));
 }
 
+TEST_CASE("Codex decides a call itself only where the gate has no say") {
+  const auto [approvals, expected] = GENERATE(table<std::string, Reviewer>(
+      {{"{'default':'allow'}", Reviewer::model},
+       {"{'rules':[{'tool':'weather','permission':'deny'}]}", Reviewer::model},
+       {"{'default':'allow-reads'}", Reviewer::caller},
+       {"{'rules':[{'tool':'apply_patch','permission':'deny'}]}", Reviewer::caller},
+       {"{'rules':[{'tool':'mcp.s.*','permission':'allow'}]}", Reviewer::caller}}));
+  auto settings = with(approvals);
+  settings.reviewer = Reviewer::model;
+  CHECK(reviewer_of(settings) == expected);
+  settings.may_escalate = false;
+  CHECK(reviewer_of(settings) == Reviewer::caller);
+}
+
 TEST_CASE("any quoted arguments read back") {
   for (unsigned seed = 0; seed < 500; ++seed) {
     Dice dice(seed);

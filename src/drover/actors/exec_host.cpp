@@ -2,6 +2,7 @@
 #include <drover/codex/exec_reader.hpp>
 #include <drover/codex/releases.hpp>
 #include <drover/codex/requests.hpp>
+#include <drover/io/memory_file.hpp>
 #include <drover/launch/exec_home.hpp>
 #include <drover/messages/text.hpp>
 
@@ -43,7 +44,8 @@ class ExecHost {
   struct Run {
     codex::ExecReader reader;
     std::unique_ptr<io::Process> process{};
-    std::stop_source over{};  ///< It is to get no prompt any more.
+    std::shared_ptr<const io::MemoryFile> settings{};  ///< Until Codex has read them.
+    std::stop_source over{};                           ///< It is to get no prompt any more.
     bool interrupted = false;
     bool output_closed = false;
     bool given_up = false;
@@ -131,6 +133,7 @@ class ExecHost {
       return end_lease(current_error());
     }
     run_ = run;
+    run->settings = prepared.command.lent;
     read_more_ = during([this] { run_->process->read(); });
     tell(services_.pool, HostStarted{caf::actor(&self_), run->process->id()});
     reply(request, named("turn", turn));
@@ -145,6 +148,8 @@ class ExecHost {
   }
 
   void on_output(const std::string& bytes) {
+    // Codex first writes when its thread is open, and then calls the model.
+    if (const auto settings = std::exchange(run_->settings, nullptr)) settings->wipe();
     const bool had_ending = run_->reader.has_ending();
     run_->reader.receive(bytes);
     on_read();

@@ -1,5 +1,6 @@
 #include <drover/codex/controls.hpp>
 #include <drover/messages/json_tree.hpp>
+#include <drover/messages/policy.hpp>
 
 #include <fmt/core.h>
 
@@ -22,7 +23,7 @@ std::vector<std::string> features_off(const SessionSettings& given) {
 }
 
 json::object server_config(const McpServer& server) {
-  json::object out{{"required", server.required}, {"default_tools_approval_mode", "prompt"}};
+  json::object out{{"required", server.required}};
   // Codex reads a server's resources without asking.
   if (server.permission == Permission::deny) out["enabled"] = false;
   if (server.enabled_tools) out["enabled_tools"] = json::value_from(*server.enabled_tools);
@@ -38,6 +39,19 @@ json::object server_config(const McpServer& server) {
   out["url"] = server.url;
   out["http_headers"] = json::value_from(headers);
   return out;
+}
+
+/// Which of a server's calls Codex asks about: all, none, or those that the server's hints suggest.
+/// Null leaves that to `config`.
+const char* approval_mode(const SessionSettings& given, std::string_view name) {
+  if (!given.mcp_servers && !given.approvals) return nullptr;
+  if (given.mcp_servers && !judges_mcp_calls(given)) {
+    const auto& server = given.mcp_servers->find(name)->second;
+    if (server.cautious && !server.permission) return "auto";
+  }
+  // Where the gate is not asked, it has no server whose calls it could refuse.
+  const bool asks_gate = given.backend != Backend::exec && reviewer_of(given) == Reviewer::caller;
+  return asks_gate ? "prompt" : "approve";
 }
 
 void add_servers(json::object& config, const SessionSettings& given,
@@ -57,10 +71,9 @@ void add_servers(json::object& config, const SessionSettings& given,
       if (server->contains("command"))
         merge_at(*server, fmt::format("env.{}", session_variable),
                  json::string(surroundings.session.value));
-      // `codex exec` asks nobody, and is given no server whose calls the gate could refuse.
-      const bool is_exec = given.backend == Backend::exec;
-      if (!given.approvals && !(is_exec && given.mcp_servers)) continue;
-      (*server)["default_tools_approval_mode"] = is_exec ? "approve" : "prompt";
+      const auto* mode = approval_mode(given, entry.key());
+      if (mode == nullptr) continue;
+      (*server)["default_tools_approval_mode"] = mode;
       server->erase("tools");
     }
   }

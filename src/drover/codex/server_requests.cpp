@@ -22,11 +22,14 @@ Subject read_command_request(const JsonView& params, const Choices& choices) {
   // Unless Codex asks about everything, it asks only about leaving the sandbox.
   const bool escalation =
       is_confined(choices.sandbox) && (wants_more || !gates_commands(choices.given));
-  return {
+  Subject subject{
       {{}, "command", params["itemId"].text(), input, "shell", params["reason"].text(), escalation},
       std::move(reading.parts),
       reading.plain,
       reading.read_only};
+  // With no sandbox to leave, it asks only about what it takes for dangerous.
+  subject.cautious = choices.given.reviewer && !gates_commands(choices.given);
+  return subject;
 }
 
 Subject read_patch_request(const JsonView& params, const JsonView& item, const Choices& choices) {
@@ -119,9 +122,31 @@ std::optional<Subject> RequestReader::read_mcp_call(const Message& request,
   subject.read_only =
       item["readOnlyHint"].is_true() || meta["tool_annotations"]["readOnlyHint"].is_true();
   const auto& typed = choices.given.mcp_servers;
-  if (typed && typed->contains(server)) subject.own = typed->at(server).permission;
+  if (typed && typed->contains(server)) {
+    subject.own = typed->at(server).permission;
+    subject.cautious = typed->at(server).cautious && !subject.read_only;
+  }
   subject.needs_leave = !typed && !subject.read_only && is_confined(choices.sandbox);
   return subject;
+}
+
+std::vector<Event::Body> review_events(const JsonView& review) {
+  const auto action = review["action"];
+  const auto type = action["type"].text();
+  const auto id = "review-" + review["reviewId"].text();
+  ApprovalRequested request{id, "command", review["targetItemId"].text(), action.copy(), "shell"};
+  if (type == "applyPatch") {
+    request.kind = "patch";
+    request.name = "apply_patch";
+  } else if (type == "mcpToolCall") {
+    request.kind = "mcp";
+    request.name = fmt::format("mcp.{}.{}", action["server"].text(), action["toolName"].text());
+  }
+  request.escalation = request.kind != "mcp";
+  const auto status = review["review"]["status"].text();
+  return {std::move(request),
+          ApprovalResolved{id, status == "approved" ? Decision::allow : Decision::deny,
+                           status == "aborted" ? "turn" : "reviewer"}};
 }
 
 Response answer(std::string_view method, Decision decision, const RawJson& content) {

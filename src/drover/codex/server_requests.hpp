@@ -9,6 +9,10 @@ namespace drover::codex {
 
 inline constexpr std::string_view tool_call_method = "item/tool/call";
 
+/// These notifications surround each call of Codex's reviewer model.
+inline constexpr std::string_view review_started = "item/autoApprovalReview/started";
+inline constexpr std::string_view review_completed = "item/autoApprovalReview/completed";
+
 /// Works out what Codex asks leave for. A request for a patch or an MCP call leaves that to the
 /// item before it, so this follows the items of a thread and its subagents.
 class RequestReader {
@@ -30,6 +34,9 @@ class RequestReader {
 
   std::list<Item> open_;
 };
+
+/// The request and the decision in the params of `review_completed`.
+std::vector<Event::Body> review_events(const JsonView& review);
 
 /// A well-formed answer to any request, known or not. `content` answers a form.
 Response answer(std::string_view method, Decision decision = Decision::deny,

@@ -1,4 +1,5 @@
 #include <drover/codex/controls.hpp>
+#include <drover/codex/escalation.hpp>
 #include <drover/codex/thread_config.hpp>
 #include <drover/codex/toml_text.hpp>
 #include <drover/messages/backends.hpp>
@@ -92,7 +93,11 @@ json::object thread_config(const Choices& choices, const Surroundings& surroundi
   config["allow_login_shell"] = false;
   auto& policy = config["shell_environment_policy"].emplace_object();
   policy["inherit"] = "none";
-  policy["set"] = to_object(surroundings.command_environment);
+  auto variables = to_object(surroundings.command_environment);
+  variables.erase(escalated_network_variable);
+  if (given.escalates_network == true && is_confined(choices.sandbox))
+    variables[escalated_network_variable] = "1";
+  policy["set"] = std::move(variables);
 
   // Codex trusts a project that it is told nothing about, and then starts the project's programs.
   auto& projects = config["projects"].emplace_object();
@@ -102,11 +107,16 @@ json::object thread_config(const Choices& choices, const Surroundings& surroundi
   return config;
 }
 
+const char* approval_policy(const SessionSettings& given) {
+  if (gates_commands(given)) return "untrusted";
+  return reviewer_of(given) == Reviewer::nobody ? "never" : "on-request";
+}
+
 JsonWriter thread_params(const Choices& choices, const Surroundings& surroundings) {
   JsonWriter params;
-  params.add("cwd", choices.cwd.string())
-      .add("approvalPolicy", gates_commands(choices.given) ? "untrusted" : "on-request");
-  params.add("approvalsReviewer", "user");
+  params.add("cwd", choices.cwd.string()).add("approvalPolicy", approval_policy(choices.given));
+  params.add("approvalsReviewer",
+             reviewer_of(choices.given) == Reviewer::model ? "auto_review" : "user");
   params.add("modelProvider", choices.provider.endpoint.login.empty() ? own_id : "openai");
   if (choices.given.model) params.add("model", *choices.given.model);
   if (!is_confined(choices.sandbox)) params.add("sandbox", "danger-full-access");
@@ -171,6 +181,8 @@ std::string fingerprint_of(const Choices& choices) {
   const auto& given = choices.given;
   json::object config;
   add_controls(config, choices, {});
+  config["reviewer"] = name_of(reviewer_of(given));
+  config["escalates_network"] = given.escalates_network == true;
   auto stored = storable_settings(given);
   for (const char* only_drovers : {"priority", "budget", "batch"}) stored.erase(only_drovers);
   return digest(serialize_json(json::array{stored, given.config.text, config, to_object(given.env),

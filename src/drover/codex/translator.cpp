@@ -114,6 +114,10 @@ Translator::Signal Translator::translate(const Message& message) {
     return method == "item/started" ? Signal::relay_call_began : Signal::host_tool_ended;
   }
   output_.events.push_back({Native{method, message.body}, turn_.id, message.agent});
+  if (method == review_completed) {
+    for (auto& body : review_events(params))
+      output_.events.push_back({std::move(body), turn_.id, message.agent});
+  }
   if (root && !current) return method == "turn/started" ? Signal::foreign_turn : Signal::none;
   return method.starts_with("item/") ? Signal::progress : Signal::none;
 }

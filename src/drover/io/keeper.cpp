@@ -4,6 +4,7 @@
 // It runs twice, one below the other, so that killing either leaves one to clean up. Its command
 // comes in the environment (`KEEPER_0`, `KEEPER_1`, ...), so that `pkill -f codex` spares it.
 // SIGUSR1 ends everything; other signals are passed on. It is started with all of them blocked.
+// With `KEEPER_LINK`, it makes that path a link to its descriptor 3.
 //
 // A program of its own, linked statically and using only the C library, to start quickly.
 
@@ -122,6 +123,17 @@ void end_orphans() {
   _exit(128 + WTERMSIG(status));
 }
 
+void link_lent_file() {
+  constexpr int lent = STDERR_FILENO + 1;
+  const char* link = std::getenv("KEEPER_LINK");
+  if (link == nullptr) return;
+  std::array<char, 64> target{};
+  static_cast<void>(std::snprintf(target.data(), target.size(), "/proc/%d/fd/%d", getpid(), lent));
+  unlink(link);
+  if (fcntl(lent, F_SETFD, FD_CLOEXEC) != 0 || symlink(target.data(), link) != 0) fail(link);
+  unsetenv("KEEPER_LINK");
+}
+
 /// Returns in a new child, which the calling process keeps.
 void keep_child(pid_t parent, int last_signal) {
   const auto parent_end = static_cast<int>(syscall(SYS_pidfd_open, parent, 0));
@@ -142,6 +154,7 @@ void keep_child(pid_t parent, int last_signal) {
 int main() {
   const char* parent = std::getenv("KEEPER_PARENT");
   if (parent == nullptr) return 127;
+  link_lent_file();
   const pid_t outer = getpid();
   keep_child(static_cast<pid_t>(std::strtol(parent, nullptr, 10)), SIGUSR1);
   // A session of its own, so that a signal for the outer one's group does not end both.

@@ -1,24 +1,28 @@
 #include <drover/io/memory_file.hpp>
 
-#include <fmt/core.h>
-#include <linux/capability.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
 #include <unistd.h>
 
-namespace drover::io {
+#include <string>
 
-File link_memory_file(const std::filesystem::path& link, std::string_view content) {
-  File file(memfd_create(link.filename().c_str(), MFD_CLOEXEC));
-  if (file.get() < 0) throw_errno(link);
-  file.write(content);
-  replace_symlink(link, fmt::format("/proc/{}/fd/{}", getpid(), file.get()));
-  return file;
+namespace drover::io {
+namespace {
+
+/// To replace a file, Codex follows its links and writes beside the last one's text, which is
+/// `/memfd:NAME (deleted)`. With the longest name that the kernel takes, no file can be called so.
+constexpr std::size_t name_bytes = 249;
+
+}  // namespace
+
+MemoryFile::MemoryFile(fs::path link, std::string_view content)
+    : link_(std::move(link)),
+      file_(memfd_create(std::string(name_bytes, '-').c_str(), MFD_CLOEXEC)) {
+  if (file_.get() < 0) throw_errno(link_);
+  file_.write(content);
 }
 
-bool children_read_memory_files() {
-  return prctl(PR_GET_DUMPABLE) == 1 ||
-         (geteuid() == 0 && prctl(PR_CAPBSET_READ, CAP_SYS_PTRACE) == 1);
+void MemoryFile::wipe() const {
+  if (ftruncate(file_.get(), 0) != 0) throw_errno(link_);
 }
 
 }  // namespace drover::io

@@ -4,10 +4,20 @@
 
 namespace drover::io {
 
-/// A file on no disk, which no child inherits. `link` leads to it for as long as it is open.
-File link_memory_file(const std::filesystem::path& link, std::string_view content);
+/// A file on no disk, which a program is to read by name: see `Command::lent`.
+class MemoryFile {
+ public:
+  MemoryFile(fs::path link, std::string_view content);
 
-/// False where this process has closed its memory to the programs that it starts.
-bool children_read_memory_files();
+  const fs::path& link() const { return link_; }
+  int descriptor() const { return file_.get(); }
+
+  /// Empties it for all who hold it. It does not block.
+  void wipe() const;
+
+ private:
+  fs::path link_;
+  File file_;
+};
 
 }  // namespace drover::io

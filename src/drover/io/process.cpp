@@ -1,4 +1,5 @@
 #include <drover/io/files.hpp>
+#include <drover/io/memory_file.hpp>
 #include <drover/io/process.hpp>
 #include <drover/messages/error.hpp>
 #include <drover/messages/text.hpp>
@@ -71,6 +72,7 @@ pid_t spawn(const Command& command, const File& input, const File& output, const
     for (std::size_t i = 0; i < arguments.size(); ++i) {
       variables.push_back(fmt::format("KEEPER_{}={}", i, arguments[i]));
     }
+    if (command.lent) variables.push_back("KEEPER_LINK=" + command.lent->link().string());
     arguments = {"keeper"};
   }
 
@@ -79,7 +81,10 @@ pid_t spawn(const Command& command, const File& input, const File& output, const
   posix_spawn_file_actions_adddup2(&actions, input.get(), STDIN_FILENO);
   posix_spawn_file_actions_adddup2(&actions, output.get(), STDOUT_FILENO);
   posix_spawn_file_actions_adddup2(&actions, errors.get(), STDERR_FILENO);
-  posix_spawn_file_actions_addclosefrom_np(&actions, STDERR_FILENO + 1);
+  int last = STDERR_FILENO;
+  if (kept && command.lent)
+    posix_spawn_file_actions_adddup2(&actions, command.lent->descriptor(), ++last);
+  posix_spawn_file_actions_addclosefrom_np(&actions, last + 1);
   posix_spawn_file_actions_addchdir_np(&actions, command.cwd.c_str());
 
   posix_spawnattr_t attributes;

@@ -6,6 +6,8 @@
 
 namespace drover::io {
 
+class MemoryFile;
+
 struct Command {
   /// A program with no slash in its name is looked up on Drover's own `PATH`.
   std::vector<std::string> arguments;
@@ -13,6 +15,9 @@ struct Command {
   std::filesystem::path cwd = "/";
   /// The program built from `keeper.cpp`. Under it, `exited` means that all it started has ended.
   std::filesystem::path keeper{};
+  /// The keeper holds this file and makes its link. The program inherits no descriptor of it, and
+  /// needs no access to Drover's process.
+  std::shared_ptr<const MemoryFile> lent{};
 };
 
 struct Exit {

@@ -41,11 +41,6 @@ void check_exec(const codex::Choices& choices, const ExecTraits& traits) {
   const auto refuse = [](const std::string& why) { throw Failure(ErrorCode::unsupported, why); };
   const bool has_controls = codex::has_overridable_controls(choices.given);
   constexpr auto controls = "`web_search`, `subagents`, `code_mode` or `mcp_servers`";
-  if (!io::children_read_memory_files()) {
-    refuse(
-        "`codex exec` reads its settings from Drover's memory, which is closed to it, as by "
-        "`--secrets-stdin`; use the backend `app-server`");
-  }
   if (codex::is_old(version) && is_confined(choices.sandbox)) {
     refuse(
         fmt::format("Codex `{}` is not known to hide Drover's state and logins from commands; use "
@@ -75,7 +70,6 @@ ExecHome::ExecHome(const Kit& kit, Home home, io::Command command, RawJson setti
 void ExecHome::configure(const JsonView& params) {
   settings_ = codex::exec_settings(params, home_settings_, codex::is_old(version_));
   ephemeral_ = params["ephemeral"].is_true();
-  config_ = io::link_memory_file(home_.files / "config.toml", settings_.config);
 }
 
 std::string ExecHome::find_thread(const std::string& name) const {
@@ -124,6 +118,8 @@ ExecHome::Run ExecHome::prepare(const JsonView& turn, const codex::Items& missin
                   "`codex exec` takes no images while the state folder's path has a comma");
   }
   Run run{command_, std::move(prompt.text), read_thread(resume).total};
+  run.command.lent =
+      std::make_shared<io::MemoryFile>(home_.files / "config.toml", settings_.config);
   std::ranges::move(codex::exec_arguments(settings_, files, resume),
                     std::back_inserter(run.command.arguments));
   return run;

@@ -17,7 +17,7 @@ void check_exec(const codex::Choices& choices, const ExecTraits& traits);
 ///
 ///     threads/     for each of Drover's names, a link whose text is Codex's id
 ///     turn/        the images and the schema of the running turn
-///     config.toml  a link into Drover's memory, so that no file or environment holds a key
+///     config.toml  a link to a run's file in memory, so that no disk or environment holds a key
 class ExecHome {
  public:
   /// `command` ends where the arguments of one run begin.
@@ -42,6 +42,7 @@ class ExecHome {
   };
 
   /// `turn` is the params of `turn/start`; `resume` is Codex's id, or empty for a new thread.
+  /// The command's `lent` file has the secrets: wipe it as soon as Codex has written anything.
   Run prepare(const JsonView& turn, const codex::Items& missing, const std::string& resume) const;
 
   /// Waits until the Codex that was started can confine commands. It must have no prompt till then.
@@ -58,7 +59,6 @@ class ExecHome {
   std::string version_;
   codex::ExecSettings settings_;
   bool ephemeral_ = false;
-  io::File config_;
 };
 
 }  // namespace drover::launch

@@ -7,10 +7,12 @@
 // It also gives the real one a name that is visible in the sandbox: with bubblewrap before 0.9,
 // Codex starts itself there by that name, and its own link lies in the hidden home.
 //
-// And it keeps a command in its sandbox unless it has a grant: see `grant.hpp`.
+// And it keeps a command in its sandbox unless it has a grant: see `grant.hpp`. One that
+// leaves it may get the network too: see `escalation.hpp`.
 //
 // A program of its own, linked statically and using only the C library, to start quickly.
 
+#include <drover/codex/escalation.hpp>
 #include <drover/launch/grant.hpp>
 
 #include <fcntl.h>
@@ -82,13 +84,28 @@ bool asks_about_absent_path(std::string_view request) {
   return false;
 }
 
+/// The permission profile of a command that Codex has escalated; else empty.
+std::span<char> escalated_profile(std::span<char*> arguments) {
+  const auto option = std::ranges::find(arguments, "--permission-profile"sv);
+  if (arguments.end() - option < 2) return {};
+  const std::string_view profile(option[1]);
+  if (profile.find(R"("kind":"root"}},"access":"write")") == std::string_view::npos) return {};
+  return {option[1], profile.size()};
+}
+
+void add_network(std::span<char> profile) {
+  constexpr auto restricted = R"("network":"restricted")"sv;
+  constexpr auto enabled = R"("network":"enabled"   )"sv;
+  static_assert(restricted.size() == enabled.size());
+  const auto found = std::ranges::search(profile, restricted);
+  if (found.empty()) return;
+  std::ranges::copy(enabled, found.begin());
+  unsetenv("CODEX_SANDBOX_NETWORK_DISABLED");  // NOLINT(concurrency-mt-unsafe): it has one thread
+}
+
 bool lacks_grant(std::span<char*> arguments) {
   const char* folder = secure_getenv(drover::launch::grants_variable);
-  const auto profile = std::ranges::find(arguments, "--permission-profile"sv);
-  if (folder == nullptr || arguments.end() - profile < 2) return false;
-  if (std::string_view(profile[1]).find(R"("kind":"root"}},"access":"write")") ==
-      std::string_view::npos)
-    return false;
+  if (folder == nullptr) return false;
   const char* thread = secure_getenv("CODEX_THREAD_ID");
   const auto name = drover::launch::grant_name(thread != nullptr ? thread : "", arguments.back());
   return unlinkat(open(folder, O_PATH | O_CLOEXEC), name.data(), 0) != 0;
@@ -103,13 +120,15 @@ int main(int count, char** values) {
     return write(STDOUT_FILENO, not_found.data(), not_found.size()) < 0 ? 1 : 0;
   }
 
-  if (lacks_grant(arguments)) {
+  const auto escalated = escalated_profile(arguments);
+  if (!escalated.empty() && lacks_grant(arguments)) {
     static_cast<void>(
         std::fputs("This command was approved for the sandbox only. To leave it, ask again with a "
                    "justification.\n",
                    stderr));
     return 126;
   }
+  if (secure_getenv(drover::codex::escalated_network_variable) != nullptr) add_network(escalated);
 
   constexpr auto real_name = "/bin/codex-linux-sandbox"sv;
   const auto size = readlink("/proc/self/exe", buffer.data(), buffer.size() - real_name.size() - 1);

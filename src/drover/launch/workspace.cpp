@@ -93,6 +93,7 @@ Paths private_paths(const Settings& settings, const Environment& environment) {
                            default_login(environment), home_login}) {
     add_if_present(paths, path);
   }
+  for (const auto& path : settings.hidden) add_if_present(paths, path);
   for (const auto& entry : settings.endpoints) add_if_present(paths, entry.second.login);
 
   Paths outermost;

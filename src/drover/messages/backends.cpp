@@ -45,7 +45,8 @@ void require(const SessionSettings& settings, Feature feature) {
 
 void check_backend(const SessionSettings& settings) {
   if (gates_commands(settings)) require(settings, command_approvals);
-  if (gates_mcp_calls(settings)) require(settings, mcp_approvals);
+  const bool asks_of_mcp = has_cautious_server(settings) && settings.reviewer != Reviewer::nobody;
+  if (gates_mcp_calls(settings) || asks_of_mcp) require(settings, mcp_approvals);
   if (transport_of(settings) == ToolTransport::dynamic) require(settings, dynamic_tools);
   if (transport_of(settings) == ToolTransport::mcp) require(settings, mcp_tools);
   if (settings.environment == Execution::none) require(settings, no_environment);

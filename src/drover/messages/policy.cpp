@@ -35,6 +35,13 @@ std::optional<Permission> by_default(const Subject& subject,
   return from_name<Permission>(name_of(*chosen));
 }
 
+bool may_name_mcp_call(const Rule& rule) {
+  constexpr std::string_view prefix = "mcp.";
+  const auto wildcard = rule.tool.find_first_of("*?[\\");
+  return rule.tool.starts_with(prefix) ||
+         (wildcard != std::string::npos && prefix.starts_with(rule.tool.substr(0, wildcard)));
+}
+
 }  // namespace
 
 std::optional<Permission> judge(const Subject& subject, const SessionSettings& settings) {
@@ -45,7 +52,10 @@ std::optional<Permission> judge(const Subject& subject, const SessionSettings& s
     if (matches(rule, subject)) verdict = std::max(verdict, std::optional(rule.permission));
   }
   if (subject.own && verdict != Permission::deny) verdict = subject.own;
-  if (!verdict) verdict = by_default(subject, approvals.by_default);
+  if (!verdict) {
+    verdict = by_default(subject, approvals.by_default);
+    if (subject.cautious) verdict = std::max(verdict, std::optional(Permission::ask));
+  }
   return subject.request.escalation ? std::max(verdict, std::optional(Permission::ask)) : verdict;
 }
 
@@ -61,11 +71,7 @@ bool gates_commands(const SessionSettings& settings) {
 bool gates_mcp_calls(const SessionSettings& settings) {
   const auto approvals = settings.approvals.value_or(Approvals{});
   const auto may_refuse = [](const Rule& rule) {
-    constexpr std::string_view prefix = "mcp.";
-    const auto wildcard = rule.tool.find_first_of("*?[\\");
-    return rule.permission != Permission::allow &&
-           (rule.tool.starts_with(prefix) ||
-            (wildcard != std::string::npos && prefix.starts_with(rule.tool.substr(0, wildcard))));
+    return rule.permission != Permission::allow && may_name_mcp_call(rule);
   };
   const bool by_policy =
       approvals.by_default.value_or(DefaultPermission::allow) != DefaultPermission::allow ||
@@ -78,10 +84,31 @@ bool gates_mcp_calls(const SessionSettings& settings) {
   });
 }
 
+bool judges_mcp_calls(const SessionSettings& settings) {
+  const auto approvals = settings.approvals.value_or(Approvals{});
+  return approvals.by_default.value_or(DefaultPermission::allow) != DefaultPermission::allow ||
+         std::ranges::any_of(approvals.rules.value_or(std::vector<Rule>{}), may_name_mcp_call);
+}
+
+bool has_cautious_server(const SessionSettings& settings) {
+  return settings.mcp_servers && std::ranges::any_of(*settings.mcp_servers, [](const auto& entry) {
+           return entry.second.cautious && !entry.second.permission;
+         });
+}
+
+Reviewer reviewer_of(const SessionSettings& settings) {
+  const auto wanted = settings.reviewer.value_or(Reviewer::caller);
+  const bool gated = gates_commands(settings) || gates_mcp_calls(settings) ||
+                     judges_mcp_calls(settings) ||
+                     (wanted == Reviewer::model && !settings.may_escalate);
+  return gated ? Reviewer::caller : wanted;
+}
+
 bool answers_approvals(const SessionSettings& settings) {
   const auto asks = [](const auto& server) { return server.second.permission == Permission::ask; };
   return settings.answers_approvals.value_or(
-      settings.approvals ||
+      settings.approvals || settings.reviewer == Reviewer::caller ||
+      has_cautious_server(settings) ||
       std::ranges::count(settings.tools, Permission::ask, &Tool::permission) > 0 ||
       (settings.mcp_servers && std::ranges::any_of(*settings.mcp_servers, asks)));
 }

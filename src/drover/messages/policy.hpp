@@ -14,6 +14,7 @@ struct Subject {
   bool read_only = false;
   std::optional<Permission> own{};  ///< The tool's, or its server's.
   bool needs_leave = false;         ///< With no setting for it, it is asked about.
+  bool cautious = false;            ///< The same, even where the default allows.
 };
 
 /// Any deny comes first; then the tool's or server's own permission, the rules and the default.
@@ -25,6 +26,15 @@ bool gates_commands(const SessionSettings& settings);
 
 /// Whether a call to an MCP server that is started can be refused.
 bool gates_mcp_calls(const SessionSettings& settings);
+
+/// Whether Codex must ask about every MCP call, since a rule or the default may have a say.
+bool judges_mcp_calls(const SessionSettings& settings);
+
+bool has_cautious_server(const SessionSettings& settings);
+
+/// The `reviewer` that holds. Any but the caller decides inside Codex, where the gate sees nothing,
+/// so it is the caller wherever the gate has a say about Codex's calls.
+Reviewer reviewer_of(const SessionSettings& settings);
 
 bool answers_approvals(const SessionSettings& settings);
 

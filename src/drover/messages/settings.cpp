@@ -118,6 +118,8 @@ SessionSettings layered(SessionSettings base, const SessionSettings& top) {
   if (approvals && !base.approvals->rules) base.approvals->rules = approvals->rules;
   if (top.mcp_servers) base.mcp_servers = top.mcp_servers;
   if (top.answers_approvals) base.answers_approvals = top.answers_approvals;
+  if (top.escalates_network) base.escalates_network = top.escalates_network;
+  if (top.reviewer) base.reviewer = top.reviewer;
   base.answers_questions |= top.answers_questions;
   base.may_escalate &= top.may_escalate;
   base.waits_for_quota &= top.waits_for_quota;

@@ -110,8 +110,10 @@ struct SessionSettings {
   /// If not, ask means deny. By default it does if the settings have `approvals`, or `ask`
   /// anywhere.
   std::optional<bool> answers_approvals{};
-  bool answers_questions = false;  ///< The model's forms, and MCP servers' elicitations.
-  bool may_escalate = true;        ///< If not, no yes lets a call leave the sandbox.
+  bool answers_questions = false;           ///< The model's forms, and MCP servers' elicitations.
+  bool may_escalate = true;                 ///< If not, no yes lets a call leave the sandbox.
+  std::optional<bool> escalates_network{};  ///< An escalated command also gets the network.
+  std::optional<Reviewer> reviewer{};       ///< See `reviewer_of`.
   bool waits_for_quota =
       true;  ///< If not, one that is exhausted with no reset time fails the turn.
 

@@ -36,6 +36,13 @@ struct Approvals {
   std::optional<std::vector<Rule>> rules{};
 };
 
+/// Who decides the calls that Codex itself asks about: escalations, commands that it takes for
+/// dangerous, and those to `cautious` servers. `model` is Codex's reviewer; `nobody` refuses them.
+enum class Reviewer : std::uint8_t { caller, model, nobody };
+constexpr auto names_of(Reviewer /*tag*/) {
+  return std::to_array<std::string_view>({"caller", "model", "nobody"});
+}
+
 enum class ToolTransport : std::uint8_t { dynamic, mcp, fence };
 constexpr auto names_of(ToolTransport /*tag*/) {
   return std::to_array<std::string_view>({"dynamic", "mcp", "fence"});
@@ -81,6 +88,9 @@ struct McpServer {
   std::optional<std::vector<std::string>> enabled_tools{};
   bool required = false;
   std::optional<Permission> permission{};
+  /// Where no permission or rule applies, a call is asked about unless the server declares the tool
+  /// harmless. That is how Codex treats its own servers.
+  bool cautious = false;
 };
 
 using McpServers = std::map<std::string, McpServer, std::less<>>;

@@ -85,6 +85,18 @@ RawJson example_of(const JsonView& schema, std::size_t depth = 0) {
   return object.done();
 }
 
+/// What Codex's reviewer is asked about now.
+std::string reviewed_action(const JsonView& request) {
+  const auto input = request["input"].raw();
+  return std::string(input.substr(std::min(input.rfind("APPROVAL REQUEST START"), input.size())));
+}
+
+std::string verdict(bool allows) {
+  JsonWriter out;
+  out.add("outcome", allows ? "allow" : "deny").add("risk_level", allows ? "low" : "high");
+  return out.add("rationale", "Scripted review.").done().text;
+}
+
 /// One response, as server-sent events.
 class Response {
  public:
@@ -132,6 +144,14 @@ class Response {
   void custom_call(std::string_view name, std::string_view text) {
     auto item = typed("custom_tool_call");
     finish(item.add("call_id", next_id("call")).add("name", name).add("input", text).done());
+  }
+
+  void search(std::string_view query) {
+    auto item = typed("web_search_call");
+    item.add("id", next_id("ws")).add("status", "completed");
+    const auto whole = item.add("action", typed("search").add("query", query).done()).done();
+    send(typed("response.output_item.added").add("item", whole));
+    finish(whole);
   }
 
   HttpReply complete(bool with_usage) {
@@ -194,6 +214,7 @@ HttpReply perform(const JsonView& step, Response response, bool hangs) {
   }
   if (hangs && !step["say"].exists()) return {.ending = HttpReply::Ending::never};
   if (step["think"].exists()) response.reasoning(step["think"].text());
+  if (step["search"].exists()) response.search(step["search"].text());
   if (step["comment"].exists()) response.message({step["comment"].text()}, "commentary");
   if (step["say"].exists()) {
     const auto times = static_cast<std::size_t>(step["times"].integer().value_or(1));
@@ -232,6 +253,10 @@ HttpReply Model::answer(std::string_view request_body) {
   Response response(++responses_);
   if (conversation.wants_opaque_summary) {
     response.opaque_summary();
+  } else if (request["client_metadata"]["x-openai-subagent"].text() == "guardian") {
+    const auto action = reviewed_action(request);
+    if (action.find("puzzling") != std::string::npos) return {.ending = HttpReply::Ending::never};
+    response.message({verdict(action.find("risky") == std::string::npos)});
   } else if (conversation.prompt.starts_with(compaction_prefix)) {
     response.message({fmt::format("Scripted summary of {} answers.", conversation.answers)});
   } else if (const auto steps = steps_of(conversation.prompt); !steps.empty()) {

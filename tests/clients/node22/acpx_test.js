@@ -13,8 +13,8 @@ const textOf = (messages) =>
     .map(({ params }) => params.update.content.text)
     .join("");
 
-function acpxIn(world) {
-  const agent = `${built("drover")} acp --base-url ${world.modelUrl}`;
+function acpxIn(world, flags = "") {
+  const agent = `${built("drover")} acp --base-url ${world.modelUrl} ${flags}`;
   const run = (...args) =>
     world.run(process.execPath, [join(root, "node_modules/.bin/acpx"), "--agent", agent, "--ttl", "1", ...args]);
 
@@ -69,7 +69,7 @@ test(
 test(
   "acpx approves a call, and fails with the model",
   inWorld(async (world) => {
-    const { run, exchange } = acpxIn(world);
+    const { run, exchange } = acpxIn(world, "--mode workspace-write");
     const outside = join(world.dir, "outside");
     const messages = exchange("--approve-all", "exec", script(escalated(`touch ${outside}`), { say: "Done." }));
     assert.ok(messages.some(({ method }) => method === "session/request_permission"));

@@ -19,17 +19,18 @@ struct Label {
 };
 
 constexpr std::array mode_labels{
-    Label{"Read only", "Reads files, and asks before it changes any"},
-    Label{"Workspace", "Works in the workspace, and asks before it writes elsewhere"},
-    Label{"Agent", "The same as Workspace: what leaves the sandbox is yours to review"},
+    Label{"Read only", "Reads files, and asks before it changes any or uses the network"},
+    Label{"Workspace",
+          "Works in the workspace, and asks before it writes elsewhere or uses the network"},
+    Label{"Auto review", "Works in the workspace, and has a model review what goes beyond it"},
     Label{"Full access", "No sandbox: every file, and the network"},
 };
 
 constexpr std::array policy_labels{
     Label{"By mode", "Asks on request in a sandbox, and not with full access"},
     Label{"Untrusted", "Asks before every call that does more than read"},
-    Label{"On request", "Asks before MCP calls, and before leaving the sandbox"},
-    Label{"Never", "Refuses to leave the sandbox, and calls MCP servers unasked"},
+    Label{"On request", "Asks before risky calls, and before leaving the sandbox"},
+    Label{"Never", "Refuses what it would have to ask about"},
 };
 
 constexpr std::string_view unset_effort = "default";
@@ -75,6 +76,17 @@ Sandbox sandbox_for(Mode mode, const SessionSettings& operators) {
   return operators.sandbox == Sandbox::external ? Sandbox::external : Sandbox::full_access;
 }
 
+/// `agent` is the default, as in codex-acp, until a setting says how calls are to be confined or
+/// approved.
+bool presets_review(const Presets& presets, const SessionSettings& stored, const JsonView& memo) {
+  if (presets.mode) return presets.mode == Mode::agent;
+  if (presets.reviews) return *presets.reviews;
+  if (presets.given.sandbox) return false;
+  if (memo["reviews"].exists()) return memo["reviews"].is_true();
+  const auto all = layered(layered(presets.settings.session, stored), presets.given);
+  return !all.sandbox && !all.git && !all.approvals && !presets.policy;
+}
+
 }  // namespace
 
 std::string variable(const std::string& name) {
@@ -117,6 +129,7 @@ Choices::Choices(const Presets& presets, const RawJson& stored, const RawJson& m
   policy_ = from_name<Policy>(kept["approval_policy"].text());
   preset_policy_ = presets.policy.value_or(
       from_name<Policy>(kept["preset_policy"].text()).value_or(Policy::by_mode));
+  preset_reviews_ = presets_review(presets, stored_, kept);
   if (!workspace_network_ && kept["workspace_network"].exists())
     workspace_network_ = kept["workspace_network"].is_true();
   // The stored default may be a policy's.
@@ -131,7 +144,7 @@ RawJson Choices::memo() const {
   std::vector<std::string> folders(folders_.begin(), folders_.end());
   JsonWriter out;
   out.add("title", title).add("cwd", cwd_.string()).add("folders", json_strings(folders));
-  out.add("preset_policy", preset_policy_);
+  out.add("preset_policy", preset_policy_).add("reviews", preset_reviews_);
   if (const auto usual = operators_default()) out.add("operators_default", *usual);
   if (workspace_network_) out.add("workspace_network", *workspace_network_);
   if (mode_) out.add("mode", *mode_);
@@ -232,14 +245,18 @@ void Choices::add_gate(SessionSettings& top, const SessionSettings& operators) c
         untrusted && usual == DefaultPermission::allow ? DefaultPermission::allow_reads : usual;
   }
 
-  if (servers_.empty()) return;
-  // A server is outside the sandbox, so a sandboxed session asks before it calls one.
   const bool confined = is_confined(sandbox_of(layered(layered(operators, stored_), top)));
-  const bool asks = !operators.approvals &&
-                    (policy() == Policy::on_request || (policy() == Policy::by_mode && confined));
+  const bool refuses = policy() == Policy::never || (policy() == Policy::by_mode && !confined);
+  top.reviewer = refuses                 ? Reviewer::nobody
+                 : confined && reviews() ? Reviewer::model
+                                         : Reviewer::caller;
+  top.escalates_network = operators.network != false;
+
+  if (servers_.empty()) return;
   auto& servers = top.mcp_servers.emplace(operators.mcp_servers.value_or(McpServers{}));
   for (auto [name, server] : servers_) {
-    if (asks) server.permission = Permission::ask;
+    // A server is outside the sandbox, so a sandboxed session does not call one freely.
+    server.cautious = !operators_default() && (confined || !refuses);
     if (!servers.try_emplace(name, std::move(server)).second)
       refuse_params(fmt::format("Drover's settings have an MCP server `{}` already", name));
   }
@@ -255,7 +272,7 @@ Mode Choices::mode() const {
   const auto sandbox = sandbox_of(effective());
   if (sandbox == Sandbox::read_only) return Mode::read_only;
   if (!is_confined(sandbox)) return Mode::full_access;
-  return (mode_ ? mode_ : presets_->mode) == Mode::agent ? Mode::agent : Mode::workspace_write;
+  return reviews() ? Mode::agent : Mode::workspace_write;
 }
 
 const Model* Choices::model() const {

@@ -13,8 +13,8 @@ constexpr auto names_of(Mode /*tag*/) {
       {"read-only", "workspace-write", "agent", "agent-full-access"});
 }
 
-/// Codex's approval policies. `by_mode` is `on_request` in a sandbox; without one, only the
-/// operator's `approvals` ask.
+/// Codex's approval policies. `by_mode` is `on_request` in a sandbox. Without one it is `never`,
+/// except that the operator's `approvals` still ask.
 enum class Policy : std::uint8_t { by_mode, untrusted, on_request, never };
 constexpr auto names_of(Policy /*tag*/) {
   return std::to_array<std::string_view>({"default", "untrusted", "on-request", "never"});
@@ -33,6 +33,7 @@ struct Presets {
   SessionSettings given;  ///< These win over a session's stored settings.
   std::optional<Mode> mode{};
   std::optional<Policy> policy{};
+  std::optional<bool> reviews{};  ///< Whether the sandbox `workspace-write` is the mode `agent`.
   /// `--codex-home` gives the network to the modes that write, and to no other.
   std::optional<bool> workspace_network{};
   std::vector<Model> models{};
@@ -85,6 +86,7 @@ class Choices {
   SessionSettings effective() const;
   const Model* model() const;
   Policy policy() const;
+  bool reviews() const { return mode_ ? mode_ == Mode::agent : preset_reviews_; }
   RawJson memo() const;
   std::optional<DefaultPermission> operators_default() const;
   void add_gate(SessionSettings& top, const SessionSettings& operators) const;
@@ -94,6 +96,7 @@ class Choices {
   std::optional<Mode> mode_;
   std::optional<Policy> policy_;
   Policy preset_policy_ = Policy::by_mode;  ///< As a sandbox does, it stays until another is given.
+  bool preset_reviews_ = false;             ///< So does this.
   std::optional<bool> workspace_network_;
   std::string model_;
   std::string effort_;

@@ -84,6 +84,7 @@ class Reader {
     }
     if (const auto policy = top.text("approval_policy"); !policy.empty())
       presets.policy = policy == "on-failure" ? Policy::on_request : read_policy(policy);
+    read_reviewer(top, presets);
     read_sandbox(top, presets);
     top.move("model", session_, "model");
     top.move("model_reasoning_effort", session_, "effort");
@@ -109,6 +110,15 @@ class Reader {
       unused_.push_back(fmt::format("the writable root {} (not a folder)", root.string()));
       return true;
     });
+  }
+
+  static void read_reviewer(Table& top, Presets& presets) {
+    const auto reviewer = top.text("approvals_reviewer");
+    if (reviewer.empty()) return;
+    if (reviewer != "user" && reviewer != "auto_review" && reviewer != "guardian_subagent")
+      refuse_params("`approvals_reviewer` must be user or auto_review");
+    // `--sandbox` wins over the folder.
+    if (!presets.given.sandbox) presets.reviews = reviewer != "user";
   }
 
   void read_sandbox(Table& top, Presets& presets) {
@@ -155,7 +165,7 @@ class Reader {
       uses_openai_auth &=
           endpoint.api_key_env.empty() && !endpoint.headers.contains("Authorization");
     } else {
-      refuse_params(fmt::format("`model_providers` has no `{}`", name));
+      refuse_params(fmt::format("`model_provider` is `{}`, which `model_providers` lacks", name));
     }
     if (uses_openai_auth && fs::exists(login())) {
       endpoint.login = login();
@@ -208,9 +218,8 @@ std::vector<std::string> read_codex_home(const fs::path& folder, Presets& preset
   const auto home = fs::absolute(folder);
   if (!fs::is_directory(home))
     refuse_params(fmt::format("--codex-home: {} is not a folder", folder.string()));
-  // The engine hides every endpoint's `login`, whether or not a session uses that endpoint.
   for (const char* name : {"auth.json", "config.toml", ".credentials.json", ".env"})
-    presets.settings.endpoints[fmt::format("{}/{}", endpoint_name, name)].login = home / name;
+    presets.settings.hidden.push_back(home / name);
 
   const auto file = home / "config.toml";
   auto config = fs::exists(file) ? parse_toml(read_file(file, max_config_bytes), file.string())

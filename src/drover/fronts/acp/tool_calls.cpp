@@ -165,6 +165,28 @@ RawJson text_block(std::string_view text) {
   return JsonWriter().add("type", "text").add("text", text).done();
 }
 
+RawJson review_update(const RawJson& params, bool begins) {
+  const JsonView all(params.text);
+  const auto review = all["review"];
+  std::string text;
+  for (const auto& [label, value] : {std::pair("Status", review["status"]),
+                                     {"Command", all["action"]["command"]},
+                                     {"Risk", review["riskLevel"]},
+                                     {"Authorization", review["userAuthorization"]},
+                                     {"Rationale", review["rationale"]}}) {
+    if (value.is_string()) text += fmt::format("{}: {}\n", label, value.text());
+  }
+  auto out = update_of(begins ? "tool_call" : "tool_call_update");
+  out.add("toolCallId", "guardian_assessment:" + all["reviewId"].text());
+  out.add("content", json_array({verbatim(text)})).add(begins ? "rawInput" : "rawOutput", params);
+  if (!begins)
+    return out.add("status", review["status"].text() == "approved" ? "completed" : "failed").done();
+  return out.add("title", "Guardian Review")
+      .add("kind", "think")
+      .add("status", "in_progress")
+      .done();
+}
+
 RawJson ToolCalls::begin(const ToolCall& call) {
   open_[call.id] = {call.name};
   auto shown = appearance_of(call.name, call.input);

@@ -11,6 +11,9 @@ JsonWriter update_of(std::string_view kind);
 
 RawJson text_block(std::string_view text);
 
+/// Shows a call of Codex's reviewer model as codex-acp does, from the notification's `params`.
+RawJson review_update(const RawJson& params, bool begins);
+
 /// Shows a session's tool calls to a client.
 class ToolCalls {
  public:

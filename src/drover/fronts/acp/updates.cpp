@@ -1,3 +1,4 @@
+#include <drover/codex/server_requests.hpp>
 #include <drover/fronts/acp/updates.hpp>
 
 #include <fmt/core.h>
@@ -32,6 +33,11 @@ RawJson plan_update(const JsonView& plan) {
 
 std::optional<RawJson> update_for(const Event& event, ToolCalls& tools,
                                   std::int64_t context_window) {
+  const auto* native = event.as<Native>();
+  // A subagent's too: no call of the reviewer model is hidden.
+  if (native != nullptr &&
+      (native->method == codex::review_started || native->method == codex::review_completed))
+    return review_update(native->params, native->method == codex::review_started);
   if (!event.agent.empty()) return std::nullopt;
   // The id of a text is unique only within its turn.
   const auto delta = [&](std::string_view kind, const auto& piece) {
@@ -42,8 +48,7 @@ std::optional<RawJson> update_for(const Event& event, ToolCalls& tools,
   if (const auto* call = event.as<ToolCall>()) return tools.begin(*call);
   if (const auto* output = event.as<ToolOutput>()) return tools.add(*output);
   if (const auto* result = event.as<ToolResult>()) return tools.end(*result);
-  if (const auto* native = event.as<Native>();
-      native != nullptr && native->method == "turn/plan/updated")
+  if (native != nullptr && native->method == "turn/plan/updated")
     return plan_update(JsonView(native->params.text)["plan"]);
   if (const auto* step = event.as<StepFinished>();
       step != nullptr && step->usage && context_window > 0) {
