@@ -84,6 +84,76 @@ TEST_CASE(
   }
 }
 
+namespace {
+
+/// Appends a delta, and gives its JSON.
+std::string say(io::Store& store, const SessionId& session, const std::string& text) {
+  const auto key = store.key_of(session);
+  Event event{TextDelta{"m", text}};
+  stamp(event, session, store.last_seq(key) + 1);
+  store.add_event(key, event);
+  return event.json;
+}
+
+Strings stored_json(io::Store& store, const SessionId& session) {
+  Strings all;
+  for (auto& event : store.events(session, 0, 1U << 30U, true))
+    all.push_back(std::move(event.json));
+  return all;
+}
+
+}  // namespace
+
+TEST_CASE("deltas of an older format keep their order") {
+  const Scratch state;
+  {
+    io::Database old(state / "journal.sqlite");
+    old.connection().exec(contents(DROVER_SOURCE_DIR "/tests/formats/2.sql"));
+    old.connection().exec(R"(
+      INSERT INTO pieces VALUES (2, 0, '6'), (3, 2, '7'), (4, 3, '8'), (5, 0, '10'), (6, 5, '11');
+      INSERT INTO events VALUES (1, 9, '9', 4);
+      INSERT INTO chains VALUES (1, 6, 11))");
+  }
+  io::Store store(state.path());
+  const auto next = say(store, {"kept"}, std::string(5000, 'x'));
+  const auto all = stored_json(store, {"kept"});
+  CHECK(Strings(all.begin() + 5, all.end()) == Strings{"6", "7", "8", "9", "10", "11", next});
+}
+
+TEST_CASE("deltas are kept once in the end, whoever writes them and whatever is rolled back") {
+  const Scratch state;
+  io::Store first(state.path());
+  io::Store second(state.path());
+  std::map<std::string, Strings> written;
+  const auto write = [&](io::Store& store, const std::string& id, int count) {
+    store.transact([&] {
+      for (int i = 0; i < count; ++i) written[id].push_back(say(store, {id}, "said by " + id));
+    });
+  };
+  for (const char* id : {"quiet", "busy", "gone"}) first.create({id}, {"{}"});
+  write(first, "quiet", 3);
+  write(second, "quiet", 2);
+  write(first, "quiet", 1);
+  write(first, "gone", 40);
+  error_of([&] {
+    second.transact([&] {
+      say(second, {"busy"}, "never stored");
+      second.key_of({"none"});
+    });
+  });
+  write(first, "busy", 1);
+  // So many that the other two fall behind, and their chains are closed for them.
+  write(second, "busy", 22'000);
+  CHECK(io::Database(state / "journal.sqlite").integer("SELECT count(*) FROM pieces") < 5000);
+  write(first, "quiet", 30);
+  write(first, "gone", 30);
+  first.transact([&] { first.erase(first.key_of({"gone"})); });
+  first.wipe_traces();
+  CHECK(files_holding(state.path(), "said by gone").empty());
+  for (const char* id : {"quiet", "busy"})
+    CHECK(std::ranges::equal(stored_json(first, {id}), written[id]));
+}
+
 TEST_CASE("work shares a commit, and a large backlog holds readers of Codex back") {
   const Scratch state;
   std::vector<io::Job> commits;

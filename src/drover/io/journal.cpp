@@ -47,8 +47,8 @@ void Journal::drain() {
   draining_ = false;
 }
 
-/// The writer's own checkpoint waits for the disk, and every reader with it. This leaves it little
-/// to do.
+/// The writer's own checkpoint would hold up every reader until the disk has all of it. So the
+/// tidier catches up with the log, and keeps the writer waiting only for the last few commits.
 void Journal::tidy(std::size_t work) {
   constexpr std::size_t work_per_checkpoint = 4096;
   if (store_.has_traces()) {
@@ -60,13 +60,20 @@ void Journal::tidy(std::size_t work) {
   work_since_checkpoint_ = 0;
   tidier_([this] {
     const std::lock_guard lock(checkpoint_mutex_);
-    attempt([this] { return take_reader()->checkpoint(), Done{}; });
+    attempt([this] {
+      const auto store = take_reader();
+      store->checkpoint();
+      store->checkpoint();
+      const std::lock_guard between_commits(commit_mutex_);
+      return store->checkpoint(), Done{};
+    });
   });
 }
 
 void Journal::commit(std::vector<Entry> group) {
   std::optional<Error> failure;
   try {
+    const std::lock_guard committing(commit_mutex_);
     store_.transact([&] {
       for (const auto& entry : group) entry.work(store_);
     });

@@ -90,6 +90,7 @@ class Journal {
   Executor writer_;
   Executor tidier_;
   std::mutex checkpoint_mutex_;
+  std::mutex commit_mutex_;
   std::size_t work_since_checkpoint_ = 0;
   Pace pace_;
   std::mutex mutex_;

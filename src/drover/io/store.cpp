@@ -1,10 +1,12 @@
 // The journal's file and its sessions. Their contents are in `store_contents.cpp`.
 
 #include <drover/io/database.hpp>
+#include <drover/io/event_log.hpp>
 #include <drover/io/store.hpp>
 
 #include <fcntl.h>
 #include <fmt/core.h>
+#include <sqlite3.h>
 
 #include <ranges>
 
@@ -57,6 +59,16 @@ constexpr std::array<const char*, state_format> migrations{R"(
   CREATE TABLE spending (
     session INTEGER NOT NULL, account TEXT NOT NULL, tokens INTEGER NOT NULL, steps INTEGER NOT NULL,
     milliseconds INTEGER NOT NULL, nanos INTEGER NOT NULL, PRIMARY KEY (session, account)) WITHOUT ROWID;
+)",
+                                                           R"(
+  ALTER TABLE events ADD run TEXT NOT NULL DEFAULT '';
+  ALTER TABLE chains ADD first INTEGER NOT NULL DEFAULT 0;
+  UPDATE events SET run = (
+    WITH RECURSIVE chain (key, earlier, event) AS (
+      SELECT * FROM pieces WHERE key = events.pieces
+      UNION ALL SELECT pieces.* FROM chain JOIN pieces ON pieces.key = chain.earlier)
+    SELECT group_concat(event || char(10), '') FROM (SELECT event FROM chain ORDER BY key))
+  WHERE pieces != 0;
 )"};
 
 Failure storage_failure(const fs::path& file, const SQLite::Exception& error) {
@@ -78,6 +90,7 @@ Store::Store(const fs::path& state_dir, bool on_mount) : file_(state_dir / "jour
   if (!fs::exists(file_)) const File created(file_, O_WRONLY | O_CREAT);
   try {
     database_ = std::make_unique<Database>(file_, busy_milliseconds);
+    log_ = std::make_unique<EventLog>(*database_);
     auto& connection = database_->connection();
     const int format = connection.execAndGet("PRAGMA user_version").getInt();
     if (format > state_format) {
@@ -85,9 +98,10 @@ Store::Store(const fs::path& state_dir, bool on_mount) : file_(state_dir / "jour
                     fmt::format("{} has format {}, from a newer Drover; this one reads format {}",
                                 state_dir.string(), format, state_format));
     }
+    // What is deleted must leave no trace: its session may be erased later.
     connection.exec(
-        "PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = 33554432; PRAGMA "
-        "wal_autocheckpoint = 4096");
+        "PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = 33554432; "
+        "PRAGMA wal_autocheckpoint = 4096; PRAGMA secure_delete = ON");
     if (on_mount) {
       connection.exec("PRAGMA journal_mode = TRUNCATE");
     } else if (format == 0) {
@@ -106,20 +120,32 @@ Store::Store(const fs::path& state_dir, bool on_mount) : file_(state_dir / "jour
 Store::~Store() = default;
 
 void Store::transact(const std::function<void()>& work, Access access) {
+  const auto roll_back = [this] {
+    database_->connection().tryExec("ROLLBACK");
+    log_->rolled_back();
+  };
   try {
     access == Access::write ? database_->run("BEGIN IMMEDIATE") : database_->run("BEGIN");
     work();
     database_->run("COMMIT");
   } catch (const SQLite::Exception& error) {
-    database_->connection().tryExec("ROLLBACK");
+    roll_back();
     throw storage_failure(file_, error);
   } catch (...) {
-    database_->connection().tryExec("ROLLBACK");
+    roll_back();
     throw;
   }
 }
 
-void Store::checkpoint() { database_->connection().tryExec("PRAGMA wal_checkpoint(PASSIVE)"); }
+void Store::checkpoint() {
+  auto* const connection = database_->connection().getHandle();
+  int logged = 0;
+  sqlite3_wal_checkpoint_v2(connection, "main", SQLITE_CHECKPOINT_PASSIVE, &logged, nullptr);
+  // If a commit came meanwhile, SQLite leaves it to the next checkpoint to sync the copies.
+  sqlite3_file* file = nullptr;
+  sqlite3_file_control(connection, "main", SQLITE_FCNTL_FILE_POINTER, static_cast<void*>(&file));
+  if (logged > 0 && file != nullptr) file->pMethods->xSync(file, SQLITE_SYNC_NORMAL);
+}
 
 void Store::wipe_traces() {
   if (std::exchange(erased_, false))
@@ -242,11 +268,10 @@ void Store::set_cancel_request(SessionKey session, bool asked, const std::string
 
 void Store::erase(SessionKey session) {
   auto& connection = database_->connection();
-  connection.exec("PRAGMA secure_delete = ON");
-  erase_pieces(session);
+  log_->erase(session);
   const auto key = static_cast<std::int64_t>(session);
-  for (const char* table : {"turns", "prompts", "inputs", "events", "chains", "attempts", "history",
-                            "messages", "threads", "spending"}) {
+  for (const char* table :
+       {"turns", "prompts", "inputs", "attempts", "history", "messages", "threads", "spending"}) {
     connection.exec(fmt::format("DELETE FROM {} WHERE session = {}", table, key));
   }
   database_->run("DELETE FROM sessions WHERE key = ?", session);

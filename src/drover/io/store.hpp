@@ -9,9 +9,10 @@
 namespace drover::io {
 
 class Database;
+class EventLog;
 
 /// The layout of the state folder and its journal. A newer one is refused untouched.
-inline constexpr int state_format = 3;
+inline constexpr int state_format = 4;
 
 /// The engine that claims a session.
 struct Claimant {
@@ -191,15 +192,9 @@ class Store {
   std::vector<StoredThread> threads(SessionKey session);
 
  private:
-  void append(SessionKey session, const Event& event);
-  void erase_pieces(SessionKey session);
-
-  /// Gives `visit` the JSON of each event behind `after`, for as long as it returns true.
-  void read_log(SessionKey session, std::uint64_t after,
-                const std::function<bool(std::string)>& visit);
-
   fs::path file_;
   std::unique_ptr<Database> database_;
+  std::unique_ptr<EventLog> log_;
   std::shared_ptr<OwnerLocks> owners_;
   bool erased_ = false;
 };

@@ -1,6 +1,7 @@
 // What the journal holds of one session.
 
 #include <drover/io/database.hpp>
+#include <drover/io/event_log.hpp>
 #include <drover/io/store.hpp>
 
 namespace drover::io {
@@ -47,7 +48,7 @@ RawJson Store::prompt(SessionKey session, const TurnId& turn) {
 }
 
 void Store::add_event(SessionKey session, const Event& event) {
-  append(session, event);
+  log_->append(session, event);
   if (event.as<TurnStarted>() != nullptr) {
     database_->run("UPDATE turns SET started = ? WHERE session = ? AND id = ?", event.seq, session,
                    event.turn.value);
@@ -60,6 +61,36 @@ void Store::add_event(SessionKey session, const Event& event) {
   } else if (const auto* receipt = event.as<InputReceipt>()) {
     database_->run("UPDATE inputs SET status = ? WHERE session = ? AND id = ?",
                    std::string(name_of(receipt->status)), session, receipt->id);
+  }
+}
+
+std::uint64_t Store::last_seq(SessionKey session) { return log_->last_seq(session); }
+
+std::vector<Event> Store::events(const SessionId& session, std::uint64_t after,
+                                 std::size_t max_bytes, bool as_text) {
+  std::vector<Event> events;
+  std::size_t bytes = 0;
+  log_->read(key_of(session), after, [&](std::string json) {
+    bytes += json.size();
+    events.push_back(as_text ? Event{.seq = after + events.size() + 1, .json = std::move(json)}
+                             : parse_event(std::move(json)));
+    return bytes < max_bytes;
+  });
+  return events;
+}
+
+void Store::scan(SessionKey session, std::uint64_t after, const std::function<bool(Event)>& visit) {
+  log_->read(session, after, [&](std::string json) { return visit(parse_event(std::move(json))); });
+}
+
+void Store::scan(SessionKey session, std::uint64_t after, std::string_view type,
+                 const std::function<bool(Event)>& visit) {
+  auto rows = database_->query(
+      "SELECT event FROM events WHERE session = ? AND seq > ? AND instr(event, ?) ORDER BY seq",
+      session, after, json_string(type).text);
+  while (rows.next()) {
+    if (auto event = parse_event(rows.text(0)); event.type() == type && !visit(std::move(event)))
+      return;
   }
 }
 
