@@ -10,7 +10,10 @@ namespace drover {
 /// A session's latest stored events, so that readers who keep up never touch the journal.
 class EventRing {
  public:
-  /// Until a session has a reader, it keeps only enough for one that comes with its turn.
+  /// Until a session has a reader, it keeps only enough for one that comes with its turn; nothing
+  /// if an observer takes the events.
+  explicit EventRing(bool is_observed) : max_bytes_(is_observed ? 0 : 2U << 10U) {}
+
   void widen() { max_bytes_ = 32U << 10U; }
 
   void push(EventBatch batch) {
@@ -42,7 +45,7 @@ class EventRing {
 
   std::list<EventBatch> batches_;
   std::size_t bytes_ = 0;
-  std::size_t max_bytes_ = 2U << 10U;  ///< Older batches go past it, and are read from the journal.
+  std::size_t max_bytes_;  ///< Older batches go past it, and are read from the journal.
 };
 
 }  // namespace drover

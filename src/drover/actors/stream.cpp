@@ -62,8 +62,9 @@ class Stream {
   Stream(Self& self, SessionHandle session, io::ClaimedSession claim)
       : self_(self),
         session_(std::move(session)),
-        ownership_(std::move(claim.ownership)),
-
+        writer_(std::make_shared<Writer>(
+            Writer{session_->key, std::move(claim.ownership),
+                   self_.callback([this](const Result<Done>& done) { on_committed(done); })})),
         last_seq_(claim.last_seq),
         stored_seq_(claim.last_seq),
         loose_ends_(std::move(claim.loose_ends)) {
@@ -77,10 +78,20 @@ class Stream {
     commit();
   }
 
+  Stream(const Stream&) = delete;
+  Stream& operator=(const Stream&) = delete;
+
+  /// The journal may let go of the writer a moment after its last report.
+  ~Stream() {
+    if (commits_.empty()) writer_->ownership.reset();
+  }
+
   caf::behavior make_behavior() {
     return {
         [this](Publish& publish) {
-          choices_ = session_->choices.get();
+          // Choices change only between turns.
+          if (publish.events.empty() || publish.events.front().as<TextDelta>() == nullptr)
+            choices_ = session_->choices.get();
           for (auto& event : publish.events) add(std::move(event));
           for (auto& note : publish.notes) add_note(std::move(note));
           if (commits_.empty() || held_bytes_ > max_held_bytes) commit();
@@ -116,6 +127,22 @@ class Stream {
     std::vector<Event> events;
     std::vector<io::Note> notes;
     std::optional<std::pair<TurnId, RawJson>> turn;
+  };
+
+  /// What every commit takes to the journal's thread.
+  struct Writer {
+    io::SessionKey key;
+    io::Ownership ownership;
+    std::function<void(Result<Done>)> report;
+    bool broken = false;  ///< After one failure nothing more may be written: it would leave a gap.
+
+    void write(io::Store& store, const Rows& rows) const {
+      if (broken) return;
+      if (rows.turn)
+        store.add_turn(key, {rows.turn->first, rows.events.back().seq}, rows.turn->second);
+      for (const auto& event : rows.events) store.add_event(key, event);
+      for (const auto& note : rows.notes) store.add_note(key, note);
+    }
   };
 
   struct BegunSecret {
@@ -215,8 +242,7 @@ class Stream {
   void redact(Event& event) const {
     const auto marker = event.turn.empty() ? std::string_view(R"("type":")") : R"("turn":")";
     const auto body = event.json.find('"', event.json.find(marker) + marker.size());
-    auto rest = event.json.substr(body);
-    if (secrets().redact(rest)) event = parse_event(event.json.erase(body) + rest);
+    if (secrets().redact(event.json, body)) event = parse_event(std::move(event.json));
   }
 
   /// Numbers what is held, and gives its size.
@@ -238,19 +264,11 @@ class Stream {
     const auto bytes = seal();
     auto rows = std::make_shared<const Rows>(std::exchange(held_, {}));
     commits_.push_back({rows});
-    // After one failure nothing more may be written: it would leave a gap.
     session_->services.journal.submit(
-        [rows, key = session_->key, broken = broken_, keep = ownership_](io::Store& store) {
-          if (*broken) return Done{};
-          if (rows->turn)
-            store.add_turn(key, {rows->turn->first, rows->events.back().seq}, rows->turn->second);
-          for (const auto& event : rows->events) store.add_event(key, event);
-          for (const auto& note : rows->notes) store.add_note(key, note);
-          return Done{};
-        },
-        [broken = broken_, then = report_commit_](const Result<Done>& done) {
-          *broken = *broken || !done.ok();
-          then(done);
+        [rows, writer = writer_](io::Store& store) { return writer->write(store, *rows), Done{}; },
+        [writer = writer_](const Result<Done>& done) {
+          writer->broken |= !done.ok();
+          writer->report(done);
         },
         {bytes, urgent});
   }
@@ -309,7 +327,7 @@ class Stream {
   Self& self_;
   SessionHandle session_;
   SharedChoices choices_ = session_->choices.get();
-  io::Ownership ownership_;
+  std::shared_ptr<Writer> writer_;
   std::set<TurnId> turns_;
   std::uint64_t last_seq_;
   std::uint64_t stored_seq_;
@@ -319,13 +337,10 @@ class Stream {
   Rows held_;  ///< Deltas that came while a commit was under way.
   std::size_t held_bytes_ = 0;
   std::list<Commit> commits_;
-  std::shared_ptr<bool> broken_ = std::make_shared<bool>();  ///< For the journal's thread alone.
   std::optional<Error> failure_;
-  EventRing ring_;
+  EventRing ring_{observer() != nullptr};
   std::vector<Reader> readers_;  ///< Each has at most one request open.
   bool stopping_ = false;
-  std::function<void(Result<Done>)> report_commit_ =
-      self_.callback([this](const Result<Done>& done) { on_committed(done); });
 };
 
 }  // namespace

@@ -10,6 +10,15 @@ namespace {
 /// A busy actor yields after so many messages.
 constexpr std::size_t max_messages = 64;
 
+/// One of thousands of actors is in no cache when its message comes. Asking for all of it at once
+/// costs little more than its first miss would.
+void prefetch(const caf::resumable* actor) {
+  constexpr std::size_t usual_bytes = 2048;
+  constexpr std::size_t line_bytes = 64;
+  const auto* start = reinterpret_cast<const char*>(actor);
+  for (std::size_t at = 0; at < usual_bytes; at += line_bytes) __builtin_prefetch(start + at);
+}
+
 class LoopScheduler final : public caf::scheduler::abstract_coordinator {
  public:
   LoopScheduler(caf::actor_system& home, io::Loop& loop)
@@ -44,7 +53,9 @@ class LoopScheduler final : public caf::scheduler::abstract_coordinator {
       const std::lock_guard lock(mutex_);
       running_.swap(ready_);
     }
-    for (auto* job : running_) {
+    for (std::size_t place = 0; place < running_.size(); ++place) {
+      if (place + 1 < running_.size()) prefetch(running_[place + 1]);
+      auto* job = running_[place];
       job->resume(&unit_, max_messages) == caf::resumable::resume_later
           ? enqueue(job)
           : intrusive_ptr_release(job);

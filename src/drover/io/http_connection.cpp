@@ -44,7 +44,7 @@ class Connection final : public Visitor,
     stage_ = Stage::closed;
     end_reading();
     deadline_.cancel();
-    if (transport_) transport_->close();
+    if (transport_ && !is_with_sender_) transport_->close();
     list_->erase(place_);
     report_closed();
   }
@@ -62,6 +62,7 @@ class Connection final : public Visitor,
   std::shared_ptr<Outlet> stream(HttpResponse head) override {
     if (stage_ == Stage::closed) return nullptr;
     stage_ = Stage::streaming;
+    stream_socket_ = transport_->bare_socket();
     deadline_.cancel();
     buffer_ = {};
     send(head_of(head) + "Connection: close\r\n\r\n" + head.body);
@@ -235,18 +236,25 @@ class Connection final : public Visitor,
       expire_after(site_->options.patience);
     if (!writing_.empty() || queued_.empty()) return;
     writing_.swap(queued_);
-    write_from(0);
+    if (stream_socket_ < 0) return write_from(0);
+    is_with_sender_ = true;
+    site_->sender->send(stream_socket_, writing_,
+                        [this, self = shared_from_this()](std::size_t size) {
+                          is_with_sender_ = false;
+                          stage_ == Stage::closed ? transport_->close() : on_sent(0, size);
+                        });
   }
 
   void write_from(std::size_t offset) {
     transport_->write({boost::asio::buffer(writing_) + offset},
-                      then([this, offset](std::size_t size) {
-                        if (stage_ != Stage::streaming && stage_ != Stage::serving)
-                          note_progress(size);
-                        if (offset + size < writing_.size()) return write_from(offset + size);
-                        std::string().swap(writing_);
-                        queued_.empty() ? on_written() : flush();
-                      }));
+                      then([this, offset](std::size_t size) { on_sent(offset, size); }));
+  }
+
+  void on_sent(std::size_t offset, std::size_t size) {
+    if (stage_ != Stage::streaming && stage_ != Stage::serving) note_progress(size);
+    if (offset + size < writing_.size()) return write_from(offset + size);
+    std::string().swap(writing_);
+    queued_.empty() ? on_written() : flush();
   }
 
   void on_written() {
@@ -279,8 +287,10 @@ class Connection final : public Visitor,
   std::string queued_;
   std::size_t moved_bytes_ = 0;  ///< Since the deadline was set.
   std::size_t reserved_bytes_ = 0;
+  int stream_socket_ = -1;  ///< If the site's sender can write to it.
   Stage stage_ = Stage::reading;
-
+  bool is_with_sender_ =
+      false;  ///< Meanwhile the socket must stay open: its number could be reused.
   bool is_head_ = false;
   bool keeps_alive_ = false;
   bool is_discarding_ = false;

@@ -3,6 +3,7 @@
 // What the parts of the HTTP server know of each other.
 
 #include <drover/io/http.hpp>
+#include <drover/io/sender.hpp>
 #include <drover/io/transport.hpp>
 
 #include <list>
@@ -26,6 +27,7 @@ struct Site {
   List waiting{};  ///< For a request; the oldest first.
   List busy{};
   std::size_t body_bytes = 0;  ///< Announced by the requests being read.
+  std::unique_ptr<Sender> sender = std::make_unique<Sender>(loop);
 };
 
 void serve_http(std::shared_ptr<Site> site, std::unique_ptr<Transport> transport);

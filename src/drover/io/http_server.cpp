@@ -57,6 +57,7 @@ class HttpServer::State : public std::enable_shared_from_this<State> {
     for (auto* list : {&site_->waiting, &site_->busy}) {
       while (!list->empty()) list->front()->close();
     }
+    site_->sender->stop();
   }
 
   std::string url;

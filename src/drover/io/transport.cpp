@@ -27,6 +27,8 @@ class TlsTransport final : public Transport {
     stream_.async_write_some(pieces, std::move(then));
   }
 
+  int bare_socket() override { return -1; }
+
   /// Asio's own shutdown would wait for the peer's, and cannot run beside a read.
   void end_output() override {
     SSL_set_shutdown(stream_.native_handle(), SSL_RECEIVED_SHUTDOWN);

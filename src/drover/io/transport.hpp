@@ -23,6 +23,9 @@ class Transport {
   virtual void read(boost::asio::mutable_buffer buffer, Then then);
   virtual void write(const Pieces& pieces, Then then);
 
+  /// The socket, if bytes go to it as they are; else -1.
+  virtual int bare_socket() { return socket_.native_handle(); }
+
   /// Tells the peer that nothing more will come.
   virtual void end_output();
   void close();

@@ -21,11 +21,12 @@ void Secrets::add(std::string_view secret) {
   }
 }
 
-bool Secrets::redact(std::string& text) const {
+bool Secrets::redact(std::string& text, std::size_t from) const {
   bool found = false;
   for (const auto& secret : spellings_) {
-    if (text.find(secret) == std::string::npos) continue;
-    text = boost::algorithm::replace_all_copy(text, secret, "[redacted]");
+    if (text.find(secret, from) == std::string::npos) continue;
+    text.replace(from, std::string::npos,
+                 boost::algorithm::replace_all_copy(text.substr(from), secret, "[redacted]"));
     found = true;
   }
   return found;

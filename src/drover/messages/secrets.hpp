@@ -13,8 +13,9 @@ class Secrets {
   /// Ignores what could be ordinary text: under 8 characters, or one plain word or number.
   void add(std::string_view secret);
 
-  /// Replaces each secret in plain text or in JSON. Tells whether there was one.
-  bool redact(std::string& text) const;
+  /// Replaces each secret in plain text or in JSON, from byte `from` on. Tells whether there was
+  /// one.
+  bool redact(std::string& text, std::size_t from = 0) const;
 
   /// The length of the longest end of `text` that a secret begins with.
   std::size_t begun_in(std::string_view text) const;

@@ -34,10 +34,11 @@ void take_secrets() {
   }
 }
 
-/// With thousands of sessions, address translation is a fifth of the work. glibc takes the request
-/// for huge pages only from the environment that a program starts with, and a thread's heap gets
-/// them only if it is made whole at once.
-void restart_with_huge_pages() {
+/// With thousands of sessions, most of the work is waiting for memory. Huge pages save translating
+/// addresses, and a thread's heap gets them only if it is made whole at once. A deep cache of freed
+/// blocks lets each delta reuse those of the last. glibc takes such requests only from the
+/// environment that a program starts with.
+void restart_with_tuned_allocator() {
   constexpr const char* tunables = "GLIBC_TUNABLES";
   if (secure_getenv(tunables) != nullptr || getauxval(AT_SECURE) != 0) return;
   auto line = read_file("/proc/self/cmdline", std::numeric_limits<std::size_t>::max());
@@ -46,14 +47,17 @@ void restart_with_huge_pages() {
     arguments.push_back(&line[at]);
   arguments.push_back(nullptr);
   // NOLINTNEXTLINE(concurrency-mt-unsafe): no thread has started yet
-  setenv(tunables, "glibc.malloc.hugetlb=1:glibc.malloc.top_pad=67108864", 1);
+  setenv(tunables,
+         "glibc.malloc.hugetlb=1:glibc.malloc.top_pad=67108864:glibc.malloc.tcache_count=1024:"
+         "glibc.malloc.mxfast=0",
+         1);
   execv(std::filesystem::read_symlink("/proc/self/exe").c_str(), arguments.data());
 }
 
 }  // namespace
 
 int serve(const CommonOptions& common, const ServeOptions& options) {
-  restart_with_huge_pages();
+  restart_with_tuned_allocator();
   if (options.secrets_on_stdin) take_secrets();
   io::log_for_machines();
   const Setup setup(common, Setup::Tools::may_be_callers);

@@ -18,8 +18,7 @@ Tally::Interval& Tally::at(Event::Time time) {
 
 void Fleet::opened(const SessionId& id, const std::vector<TurnInfo>& turns,
                    const std::vector<Event>& approvals) {
-  auto& [key, session] = *sessions_.try_emplace(id).first;
-  index_[key.value] = &session;
+  auto& session = sessions_[id];
   session.last_used = std::chrono::steady_clock::now();
   for (const auto& turn : turns) {
     if (turn.status) {
@@ -34,17 +33,20 @@ void Fleet::opened(const SessionId& id, const std::vector<TurnInfo>& turns,
 }
 
 std::optional<std::chrono::milliseconds> Fleet::add(const SessionId& id, const Event& event) {
-  auto* const session = find(id);
-  if (session == nullptr) return std::nullopt;
   if (event.as<TextDelta>() != nullptr || event.as<ReasoningDelta>() != nullptr) {
-    const auto turn = session->unanswered.find(event.turn);
-    if (turn != session->unanswered.end() && turn->second != Event::Time{})
-      return event.time - std::exchange(turn->second, {});
-  } else if (event.as<TurnQueued>() != nullptr) {
+    const auto silence = silent_.extract(id.value);
+    return silence ? std::optional(event.time - silence.mapped()) : std::nullopt;
+  }
+  auto* const session = event.as<ToolOutput>() == nullptr ? find(id) : nullptr;
+  if (session == nullptr) return std::nullopt;
+  if (event.as<TurnQueued>() != nullptr) {
     session->unanswered[event.turn] = event.time;
     ++unfinished_turns_;
   } else if (event.as<TurnStarted>() != nullptr) {
     session->running = event.turn;
+    const auto turn = session->unanswered.find(event.turn);
+    if (turn != session->unanswered.end() && turn->second != Event::Time{})
+      silent_[id.value] = turn->second;
   } else if (const auto* call = event.as<ToolCall>(); call != nullptr && call->host) {
     session->tool_calls[call->id] = event.json;
   } else if (const auto* result = event.as<ToolResult>()) {
@@ -61,7 +63,10 @@ std::optional<std::chrono::milliseconds> Fleet::add(const SessionId& id, const E
     sum.at(event.time).output_tokens += step->usage->output_tokens;
   } else if (const auto* outcome = event.as<TurnFinished>()) {
     unfinished_turns_ -= session->unanswered.erase(event.turn);
-    if (session->running == event.turn) session->running = {};
+    if (session->running == event.turn) {
+      session->running = {};
+      silent_.erase(id.value);
+    }
     session->last_failed = outcome->status == TurnStatus::failed;
     session->last_used = std::chrono::steady_clock::now();
     auto& sum = tally(tenant_of(id));
@@ -72,7 +77,7 @@ std::optional<std::chrono::milliseconds> Fleet::add(const SessionId& id, const E
 }
 
 void Fleet::closed(const SessionId& id) {
-  index_.erase(id.value);
+  silent_.erase(id.value);
   if (const auto entry = sessions_.extract(id))
     unfinished_turns_ -= entry.mapped().unanswered.size();
 }
@@ -85,8 +90,8 @@ void Fleet::crashed(const std::vector<SessionId>& ids) {
 }
 
 LiveSession* Fleet::find(const SessionId& id) {
-  const auto found = index_.find(id.value);
-  return found == index_.end() ? nullptr : found->second;
+  const auto found = sessions_.find(id);
+  return found == sessions_.end() ? nullptr : &found->second;
 }
 
 Census Fleet::census(std::optional<std::string_view> tenant) const {

@@ -17,7 +17,7 @@ constexpr auto names_of(SessionState /*tag*/) {
 /// What an open session is doing, by its events.
 struct LiveSession {
   std::map<TurnId, Event::Time>
-      unanswered;  ///< The unfinished turns, and when each came if it has no delta yet.
+      unanswered;  ///< The unfinished turns, and when each came if that is known.
   TurnId running;
   bool last_failed = false;
   /// The events that wait for the caller, as JSON, by their id.
@@ -88,8 +88,8 @@ class Fleet {
 
  private:
   Sessions sessions_;
-  std::unordered_map<std::string_view, LiveSession*>
-      index_;  ///< For each delta, which has no time for the ordered map.
+  /// When the running turn came, while it has had no delta. So no delta need find its session.
+  std::unordered_map<std::string, Event::Time> silent_;
   std::map<std::string, Tally> tallies_;
   std::size_t unfinished_turns_ = 0;
 };
