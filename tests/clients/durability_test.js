@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { existsSync, readFileSync } from "node:fs";
+import { existsSync, mkdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
@@ -70,6 +70,56 @@ test("SIGTERM refuses new work, and lets the turns at hand finish", inWorld(asyn
   await api.ok("PUT", `s/tool-results/${call.id}`, { output: "rain" });
   await reader.ended;
   assert.deepEqual([reader.events.at(-1).text, await api.child.exited], ["rain", 0]);
+}));
+
+test("a turn that a full disk has stopped goes on when there is room", inWorld(async (world) => {
+  mkdirSync(world.state, { recursive: true });
+  const onSmallDisk = 'mount -t tmpfs -o size=64m,mode=700 tmpfs "$0"; exec "$@"';
+  world.command = ["unshare", "--map-root-user", "--mount", "sh", "-ec", onSmallDisk, world.state, built("drover")];
+  const api = await serve(world);
+  await api.ok("PUT", "s");
+  const reader = await api.follow("s");
+  await api.ok("PUT", "s/turns/a", { prompt: script({ run: "echo ran >> log; until [ -e full ]; do sleep 0.05; done" }, { say: "done" }) });
+  await api.ok("PUT", "s/turns/b", { prompt: "next" });
+  await reader.until("tool.call");
+  await eventually(() => existsSync(join(world.workspace, "log")));
+
+  const filler = `/proc/${api.child.pid}/root${world.state}/filler`;
+  assert.throws(() => writeFileSync(filler, Buffer.alloc(64 << 20)), { code: "ENOSPC" });
+  writeFileSync(join(world.workspace, "full"), "");
+  await eventually(() => api.child.errors.includes("its turns cannot go on"));
+  assert.equal(await api.refusal("PUT", "s/turns/c", { prompt: "refused" }), "503 storage_error");
+  rmSync(filler);
+
+  await reader.until("turn.finished", 2);
+  assertGapless(reader.events);
+  assert.deepEqual(reader.events, await api.stored("s"));
+  assert.deepEqual(reader.events.filter(({ type }) => type === "turn.finished").map(({ text }) => text), ["done", "Scripted answer 2 to: next"]);
+  assert.equal(readFileSync(join(world.workspace, "log"), "utf8"), "ran\n");
+  assert.equal((await api.turn("s", "c", "again")).text, "Scripted answer 3 to: again");
+}));
+
+test("a session that another process has is followed, and taken over when that lets go", inWorld(async (world) => {
+  const api = await serve(world);
+  const run = (prompt) => world.start(["run", "--base-url", world.modelUrl, "--session", "s", prompt]).exited;
+  const owner = run(script({ comment: "Waiting.", run: "until [ -e seen ]; do sleep 0.05; done" }, { say: "done" }));
+  await eventually(async () => (await api.call("GET", "s")).status === 200);
+  const [reader, socket] = [await api.follow("s"), await api.socket()];
+  await socket.call("GET", "s/events");
+  await reader.until("tool.call");
+  assert.equal(await api.refusal("PUT", "s/turns/b", { prompt: "mine" }), "409 session_busy");
+  const waiting = api.ok("GET", "s/turns/t1?wait=600");
+  writeFileSync(join(world.workspace, "seen"), "");
+  assert.deepEqual([await owner, (await waiting).text], [0, "done"]);
+
+  // Opening it writes no event, and the readers must still get the last that the other one wrote.
+  await api.ok("PATCH", "s", {});
+  await reader.until("turn.finished");
+  assert.equal((await api.turn("s", "b", "mine")).text, "Scripted answer 3 to: mine");
+  await reader.until("turn.finished", 2);
+  await eventually(() => socket.events.length >= reader.events.length);
+  assertGapless(reader.events);
+  for (const events of [socket.events, await api.stored("s")]) assert.deepEqual(events, reader.events);
 }));
 
 test("secret settings are sealed, come back after a restart, and are never dropped silently", inWorld(async (world) => {

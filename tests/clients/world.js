@@ -46,6 +46,8 @@ class World {
     XDG_DATA_HOME: process.env.XDG_DATA_HOME ?? join(homedir(), ".local/share"),
     OPENAI_API_KEY: madeUpKey,
   };
+  /** The command that `start` runs. */
+  command = [built("drover")];
   #children = [];
 
   constructor() {
@@ -54,7 +56,7 @@ class World {
 
   /** Starts `drover ARGS`. The child also has its stderr as `errors`, `exited`, and `url()` for one that listens. */
   start(args, env = {}) {
-    const child = spawn(built("drover"), args, { cwd: this.workspace, env: { ...this.env, ...env } });
+    const child = spawn(this.command[0], [...this.command.slice(1), ...args], { cwd: this.workspace, env: { ...this.env, ...env } });
     child.errors = "";
     child.stderr.on("data", (bytes) => (child.errors += bytes));
     child.exited = once(child, "close").then(([code, signal]) => code ?? signal);

@@ -6,11 +6,21 @@
 namespace drover::http {
 namespace {
 
+using Clock = std::chrono::steady_clock;
+
 constexpr std::size_t max_reads = 4;
 
 /// Each quiet reader is visited about so often, a few at a time so as not to hold up the loop.
 constexpr Duration visit_interval = std::chrono::seconds(15);
 constexpr std::size_t visits_at_once = 32;
+
+/// Only a visit finds what another process has written, so a few readers get one far more often.
+constexpr Duration longest_pause = std::chrono::milliseconds(250);
+
+void drop_expired(auto& readers) {
+  readers.erase(std::ranges::remove_if(readers, &std::weak_ptr<Subscription>::expired).begin(),
+                readers.end());
+}
 
 }  // namespace
 
@@ -24,12 +34,12 @@ class Subscription {
   Sink& sink;
   State state = State::behind;
   bool has_missed = false;  ///< Events were stored since its read of the journal began.
-  bool is_quiet = false;
+  Clock::time_point last_sent = Clock::now();
 
   void take(std::span<const Event> events) {
     sink.deliver(session, events);
     after = events.back().seq;
-    is_quiet = false;
+    last_sent = Clock::now();
   }
 
   void end() {
@@ -44,8 +54,7 @@ std::shared_ptr<Subscription> Feeds::subscribe(const SessionId& session, std::ui
   auto reader = std::make_shared<Subscription>(Subscription{session, after, follow, sink});
   const bool is_first = topics_.empty();
   auto& readers = topics_[session.value];
-  if (readers.size() == readers.capacity())
-    std::erase_if(readers, [](const auto& other) { return other.expired(); });
+  if (readers.size() == readers.capacity()) drop_expired(readers);
   readers.push_back(reader);
   if (is_first) plan_round();
   catch_up(reader);
@@ -63,6 +72,17 @@ void Feeds::publish(const SessionId& session, const std::vector<Event>& events) 
     if (reader->state != State::live || reader->after >= events.back().seq) continue;
     reader->after + 1 == events.front().seq && !reader->sink.is_full() ? reader->take(events)
                                                                        : catch_up(reader);
+  }
+}
+
+void Feeds::opened(const SessionId& session) {
+  const auto topic = topics_.find(session.value);
+  if (topic == topics_.end()) return;
+  for (const auto& entry : topic->second) {
+    const auto reader = entry.lock();
+    if (!reader) continue;
+    reader->has_missed = true;
+    if (reader->state == State::live) catch_up(reader);
   }
 }
 
@@ -107,15 +127,17 @@ void Feeds::resume(Sink& sink) {
 }
 
 void Feeds::end(const SessionId& session) {
-  const auto topic = topics_.extract(session.value);
-  if (!topic) return;
-  for (const auto& entry : topic.mapped()) {
+  const auto topic = topics_.find(session.value);
+  if (topic == topics_.end()) return;
+  const auto readers = std::move(topic->second);
+  topics_.erase(topic);
+  for (const auto& entry : readers) {
     if (const auto reader = entry.lock()) reader->end();
   }
 }
 
 void Feeds::end_all() {
-  while (!topics_.empty()) end({topics_.begin()->first});
+  for (const auto& topic : Topics(topics_)) end({topic.first});
   round_.cancel();
 }
 
@@ -127,8 +149,8 @@ bool Feeds::has_readers() const {
 
 void Feeds::plan_round() {
   if (topics_.empty()) return;
-  round_.set(visit_interval / static_cast<Duration::rep>(topics_.size() / visits_at_once + 1),
-             [this] { make_round(); });
+  const auto rounds = static_cast<Duration::rep>(topics_.size() / visits_at_once + 1);
+  round_.set(std::min(visit_interval / rounds, longest_pause), [this] { make_round(); });
 }
 
 void Feeds::make_round() {
@@ -138,11 +160,14 @@ void Feeds::make_round() {
        ++count, to_visit_.pop_back()) {
     const auto topic = topics_.find(to_visit_.back());
     if (topic == topics_.end()) continue;
-    std::erase_if(topic->second, [](const auto& entry) { return entry.expired(); });
+    drop_expired(topic->second);
     for (const auto& entry : topic->second) {
       const auto reader = entry.lock();
       if (reader->state != State::live) continue;
-      if (std::exchange(reader->is_quiet, true)) reader->sink.keep_alive();
+      if (Clock::now() - reader->last_sent >= visit_interval) {
+        reader->last_sent = Clock::now();
+        reader->sink.keep_alive();
+      }
       if (!is_open_(reader->session)) catch_up(reader);
     }
     if (topic->second.empty()) topics_.erase(topic);

@@ -2,9 +2,11 @@
 
 #include <drover/engine/port.hpp>
 
+#include <boost/container/small_vector.hpp>
+#include <boost/unordered/unordered_flat_map.hpp>
+
 #include <list>
 #include <span>
-#include <unordered_map>
 
 namespace drover::http {
 
@@ -48,13 +50,18 @@ class Feeds {
   void publish(const SessionId& session, const std::vector<Event>& events);
   void resume(Sink& sink);
 
+  /// Brings its readers what another process wrote last.
+  void opened(const SessionId& session);
+
   void end(const SessionId& session);
   void end_all();
 
   bool has_readers() const;
 
  private:
-  using Topics = std::unordered_map<std::string, std::vector<std::weak_ptr<Subscription>>>;
+  /// Flat, as each pointer that a delta follows is a miss of the cache.
+  using Readers = boost::container::small_vector<std::weak_ptr<Subscription>, 1>;
+  using Topics = boost::unordered_flat_map<std::string, Readers>;
 
   void catch_up(const std::shared_ptr<Subscription>& reader);
   void start_reads();

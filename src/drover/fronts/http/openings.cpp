@@ -14,6 +14,21 @@ constexpr Duration sweep_interval = 30s;
 constexpr Duration retry_interval = 2s;
 constexpr std::size_t evictions_at_once = 64;
 
+/// The journal can go on in pages that it has already, where Codex would fail each turn.
+constexpr std::uintmax_t least_room = 16U << 20U;
+
+std::optional<Error> lack_of_room(const Settings& settings) {
+  for (const auto& folder : {settings.state_dir, settings.sqlite_dir}) {
+    std::error_code unknown;
+    const auto space = std::filesystem::space(folder, unknown);
+    if (!unknown && space.capacity > 0 && space.available < least_room)
+      return Error{ErrorCode::storage_error,
+                   fmt::format("the disk of {} is full: it has less than {} MiB left",
+                               folder.string(), least_room >> 20U)};
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 void Openings::exclusively(const SessionId& session, std::function<void(Hold)> job) {
@@ -33,6 +48,7 @@ void Openings::run_next(const SessionId& session) {
 void Openings::configure(const SessionId& session, SessionSettings settings, Then then) {
   if (fleet_.find(session) != nullptr)
     return port_.send(UpdateSession{session, std::move(settings), true}, std::move(then));
+  if (const auto lack = lack_of_room(port_.settings())) return then(*lack);
   const auto most = port_.settings().server.max_sessions;
   if (fleet_.sessions().size() + opening_ >= most + closing_ &&
       !close_unused(1s, evictions_at_once))

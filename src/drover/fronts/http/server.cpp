@@ -92,6 +92,7 @@ class Server::State final : public Observer {
   void opened(const SessionId& session, const std::vector<TurnInfo>& turns,
               const std::vector<Event>& approvals) override {
     fleet_.opened(session, turns, approvals);
+    feeds_.opened(session);
     io::log_debug("opened", session);
   }
 

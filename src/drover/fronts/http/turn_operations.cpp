@@ -8,7 +8,12 @@
 namespace drover::http {
 namespace {
 
+using Clock = std::chrono::steady_clock;
+
 constexpr double max_wait_seconds = 3600;
+
+/// Nothing tells of the end of a turn that another process runs.
+constexpr Duration look_interval = std::chrono::milliseconds(500);
 
 TurnId turn_of(const Call& call) { return {checked_name(call.ids.at(0), "a turn")}; }
 
@@ -56,6 +61,22 @@ void reply_with_turn(Call& call, const TurnReport& report) {
 void describe_turn(Call& call) {
   call.ask(DescribeTurn{call.session, turn_of(call)},
            [&call](const TurnReport& report) { reply_with_turn(call, report); });
+}
+
+void await_turn(Call& call, const TurnReport& report, Clock::time_point deadline) {
+  const auto left = std::chrono::ceil<Duration>(deadline - Clock::now());
+  if (report.finished || left <= Duration{}) return reply_with_turn(call, report);
+  const auto* live = call.api.fleet.find(call.session);
+  // It may have finished since it was read.
+  if (live != nullptr && !live->unanswered.contains(report.info.id)) return describe_turn(call);
+  const bool looks = live == nullptr;
+  call.api.waits.add(
+      call.session, report.info.id, looks ? std::min(left, look_interval) : left, call.is_abandoned,
+      [&call, kept = call.shared_from_this(), looks, deadline] {
+        if (!looks || call.api.is_draining || call.is_abandoned()) return describe_turn(call);
+        call.ask(DescribeTurn{call.session, turn_of(call)},
+                 [&call, deadline](const TurnReport& next) { await_turn(call, next, deadline); });
+      });
 }
 
 template <class Command>
@@ -113,15 +134,10 @@ void compact_session(Call& call) {
 }
 
 void get_turn(Call& call) {
-  call.ask_in_order(DescribeTurn{call.session, turn_of(call)}, [&call, wait = read_wait(call)](
-                                                                   const TurnReport& report) {
-    if (report.finished || wait == Duration{}) return reply_with_turn(call, report);
-    const auto* live = call.api.fleet.find(call.session);
-    // It may have finished since it was read.
-    if (live != nullptr && !live->unanswered.contains(report.info.id)) return describe_turn(call);
-    call.api.waits.add(call.session, report.info.id, wait, call.is_abandoned,
-                       [kept = call.shared_from_this()] { describe_turn(*kept); });
-  });
+  call.ask_in_order(DescribeTurn{call.session, turn_of(call)},
+                    [&call, deadline = Clock::now() + read_wait(call)](const TurnReport& report) {
+                      await_turn(call, report, deadline);
+                    });
 }
 
 void cancel_turn(Call& call) {
