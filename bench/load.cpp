@@ -1,6 +1,6 @@
 // drover-load [SESSIONS [STREAMING [SECONDS]]]: runs `drover serve` on the scripted app-server with
-// a reader for each session, while so many of them stream 20,000 deltas a second between them. It
-// fails if a reader misses or repeats anything.
+// a reader for each session, while so many of them stream 20,000 deltas a second between them, in
+// one turn after another. It fails if a reader misses or repeats anything.
 
 #include <drover/io/files.hpp>
 #include <drover/io/process.hpp>
@@ -11,6 +11,7 @@
 #include <netinet/in.h>
 #include <sys/epoll.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <charconv>
@@ -32,6 +33,7 @@ using Seconds = std::chrono::duration<double>;
 constexpr std::size_t deltas_a_second = 20'000;
 constexpr std::size_t replayed_events = 500'000;
 constexpr std::size_t stalled_readers = 100;
+constexpr std::size_t answer_deltas = 400;
 
 std::string request(std::string_view line, std::string_view body = {}) {
   return fmt::format(
@@ -89,7 +91,12 @@ class Server {
     return std::stoul(status.substr(status.find(field) + field.size())) >> 10U;
   }
 
-  auto descriptors() const { return std::distance(fs::directory_iterator(proc() / "fd"), {}); }
+  /// Listing them would hold up the readers, so it is done only where Linux does not count them.
+  std::int64_t descriptors() const {
+    struct stat folder{};
+    if (stat((proc() / "fd").c_str(), &folder) == 0 && folder.st_size > 0) return folder.st_size;
+    return std::distance(fs::directory_iterator(proc() / "fd"), {});
+  }
 
  private:
   fs::path proc() const { return fs::path("/proc") / std::to_string(process_->id()); }
@@ -102,12 +109,37 @@ class Server {
   std::uint16_t port_ = 0;
 };
 
+/// How many deltas took so many tenths of a millisecond.
+class Delays {
+ public:
+  void add(std::int64_t microseconds) {
+    ++counts_.at(std::min(static_cast<std::size_t>(microseconds) / 100, counts_.size() - 1));
+  }
+
+  void add(const Delays& other) {
+    std::ranges::transform(counts_, other.counts_, counts_.begin(), std::plus{});
+  }
+
+  double count() const { return std::accumulate(counts_.begin(), counts_.end(), 0.0); }
+
+  /// In milliseconds, rounded up.
+  double percentile(double share) const {
+    std::size_t tenths = 0;
+    for (auto left = share * count(); left > 0; ++tenths) left -= counts_.at(tenths);
+    return static_cast<double>(tenths) / 10;
+  }
+
+ private:
+  std::vector<double> counts_ = std::vector<double>(100'000);
+};
+
 /// Reads many connections, checks that their events have no gap, and times each delta.
 class Readers {
  public:
-  void add(io::File connection) {
-    epoll_event interest{EPOLLIN, {.ptr = &all_.emplace_back(std::move(connection))}};
+  io::File& add(io::File connection) {
+    epoll_event interest{EPOLLIN, {.ptr = &all_.emplace_back(std::move(connection), all_.size())}};
     epoll_ctl(poller_.get(), EPOLL_CTL_ADD, all_.back().connection.get(), &interest);
+    return all_.back().connection;
   }
 
   void read_until(const std::function<bool()>& is_done) {
@@ -123,16 +155,9 @@ class Readers {
     }
   }
 
-  /// In milliseconds, of the deltas since `delays` was cleared.
-  double delay(double share) const {
-    auto left = share * std::accumulate(delays.begin(), delays.end(), 0.0);
-    std::size_t tenths = 0;
-    for (; left > 0; ++tenths) left -= delays.at(tenths);
-    return static_cast<double>(tenths) / 10;
-  }
-
-  std::vector<double> delays =
-      std::vector<double>(100'000);  ///< How many took so many tenths of a millisecond.
+  /// Hears of each turn's end, with the number of its connection.
+  std::function<void(std::size_t)> on_finished = [](std::size_t) {};
+  Delays delays;
   std::size_t streams = 0;
   std::size_t events = 0;
   std::size_t deltas = 0;
@@ -141,9 +166,10 @@ class Readers {
 
  private:
   struct Reader {
-    explicit Reader(io::File socket) : connection(std::move(socket)) {}
+    Reader(io::File socket, std::size_t place) : connection(std::move(socket)), number(place) {}
 
     io::File connection;
+    std::size_t number;
     std::string rest;
     std::uint64_t seq = 0;
   };
@@ -174,10 +200,11 @@ class Readers {
       for (auto read = std::from_chars(&line[at + delta.size()], line.end(), written);
            read.ec == std::errc{}; read = std::from_chars(read.ptr + 1, line.end(), written)) {
         ++deltas;
-        ++delays.at(std::min(static_cast<std::size_t>(now_ - written) / 100, delays.size() - 1));
+        delays.add(now_ - written);
       }
     } else if (line.find(R"("status":"completed")") != std::string_view::npos) {
       ++finished;
+      on_finished(reader.number);
     }
   }
 
@@ -225,34 +252,23 @@ class Load {
   }
 
   void stream(std::size_t streaming, std::size_t seconds) {
-    const auto interval = 1'000'000 * streaming / deltas_a_second;
-    const auto count = (seconds + margin_seconds) * deltas_a_second / streaming;
-    std::vector<std::string> requests(std::min<std::size_t>(streaming, 100));
-    for (std::size_t i = 0; i < streaming; ++i)
-      requests[i % requests.size()] +=
-          turn(std::to_string(i * sessions_ / streaming), "paced",
-               fmt::format(R"(script: [{{"stream":{},"every_us":{}}}])", count, interval));
-    for (const auto& bytes : requests) readers_.add(server_.send(bytes));
-
-    fmt::print(
-        "\n| Second | Deltas a second | Median, ms | p99, ms | Server's CPU | RSS, MiB | "
-        "Descriptors |\n|--:|--:|--:|--:|--:|--:|--:|\n");
-    read_for(Seconds(margin_seconds - 1));
-    constexpr std::size_t rows = 5;
-    for (std::size_t row = 1; row <= rows; ++row) {
-      std::ranges::fill(readers_.delays, 0);
-      const auto [deltas, cpu] = std::pair(readers_.deltas, server_.cpu_seconds());
-      const auto time = read_for(Seconds(seconds) / rows).count();
-      fmt::print("| {} | {:.0f} | {:.1f} | {:.1f} | {:.0f}% | {} | {} |\n", seconds * row / rows,
-                 static_cast<double>(readers_.deltas - deltas) / time, readers_.delay(0.5),
-                 readers_.delay(0.99), 100 * (server_.cpu_seconds() - cpu) / time,
-                 server_.mebibytes("VmRSS:"), server_.descriptors());
-      static_cast<void>(std::fflush(stdout));
+    interval_ = std::chrono::microseconds(1'000'000 * streaming / deltas_a_second);
+    for (auto& connection : senders_)
+      connection = &readers_.add(server_.send(request("GET /healthz")));
+    const auto start = Clock::now();
+    const auto ramp = start_interval * streaming;
+    end_ = start + ramp + 2 * margin + std::chrono::seconds(seconds);
+    readers_.on_finished = [this](std::size_t session) { start_turn(session, answer_deltas); };
+    for (std::size_t i = 0; i < streaming; ++i) {
+      // First answers have every length, so that the turns do not end together.
+      start_turn(i * sessions_ / streaming, 1 + i * 151 % answer_deltas);
+      read_up_to(start + start_interval * i);
     }
-    readers_.read_until([&] { return readers_.finished == sessions_ + streaming; });
-    if (readers_.deltas != count * streaming)
-      throw std::runtime_error("not every delta arrived once");
-    fmt::print("\nPeak RSS: {} MiB\n", server_.mebibytes("VmHWM:"));
+    read_up_to(Clock::now() + margin);
+    measure(seconds);
+    readers_.read_until([&] { return readers_.finished == sessions_ + turns_; });
+    if (readers_.deltas != deltas_) throw std::runtime_error("not every delta arrived once");
+    fmt::print("\n{} turns; peak RSS: {} MiB\n", turns_, server_.mebibytes("VmHWM:"));
   }
 
   void replay(std::string_view what, const std::vector<std::string>& sessions) {
@@ -267,19 +283,65 @@ class Load {
   }
 
  private:
-  /// The turns stream so much longer than they are measured, as they do not all begin at once.
-  static constexpr std::size_t margin_seconds = 10;
+  static constexpr auto start_interval = 500us;
+  /// All sessions stream so long before they are measured, and afterwards.
+  static constexpr auto margin = 1s;
 
-  Seconds read_for(Seconds time) {
-    const auto start = Clock::now();
-    readers_.read_until([&] { return Clock::now() - start >= time; });
-    return Clock::now() - start;
+  /// The last turn is cut to end with the run.
+  void start_turn(std::size_t session, std::size_t most) {
+    const auto left = end_ - Clock::now();
+    if (left <= 0s) return;
+    const auto count = std::min(most, static_cast<std::size_t>(left / interval_) + 1);
+    deltas_ += count;
+    ++turns_;
+    senders_.at(turns_ % senders_.size())
+        ->write(turn(
+            std::to_string(session), std::to_string(turns_),
+            fmt::format(R"(script: [{{"stream":{},"every_us":{}}}])", count, interval_.count())));
+  }
+
+  void measure(std::size_t seconds) {
+    fmt::print(
+        "\n| Second | Deltas a second | Median, ms | p99, ms | p99.9, ms | Server's CPU | RSS, MiB "
+        "| "
+        "Descriptors |\n|--:|--:|--:|--:|--:|--:|--:|--:|\n");
+    const auto print_row = [this](const auto& name, const Delays& delays, Seconds time,
+                                  double cpu) {
+      fmt::print("| {} | {:.0f} | {:.1f} | {:.1f} | {:.1f} | {:.0f}% | {} | {} |\n", name,
+                 delays.count() / time.count(), delays.percentile(0.5), delays.percentile(0.99),
+                 delays.percentile(0.999), 100 * cpu / time.count(), server_.mebibytes("VmRSS:"),
+                 server_.descriptors());
+      static_cast<void>(std::fflush(stdout));
+    };
+    const std::size_t rows = std::min<std::size_t>(seconds, 10);
+    Delays all;
+    readers_.delays = {};
+    const auto [start, first_cpu] = std::pair(Clock::now(), server_.cpu_seconds());
+    auto [time, cpu] = std::pair(start, first_cpu);
+    for (std::size_t row = 1; row <= rows; ++row) {
+      read_up_to(start + std::chrono::milliseconds(1000 * seconds * row / rows));
+      const auto delays = std::exchange(readers_.delays, {});
+      const auto [last_time, last_cpu] =
+          std::pair(std::exchange(time, Clock::now()), std::exchange(cpu, server_.cpu_seconds()));
+      print_row(seconds * row / rows, delays, time - last_time, cpu - last_cpu);
+      all.add(delays);
+    }
+    print_row("All", all, time - start, cpu - first_cpu);
+  }
+
+  void read_up_to(Clock::time_point time) {
+    readers_.read_until([&] { return Clock::now() >= time; });
   }
 
   std::size_t sessions_;
   Server server_;
   Readers readers_;
   std::vector<io::File> stalled_;
+  std::array<io::File*, 16> senders_{};
+  std::chrono::microseconds interval_{};  ///< Between two deltas of a session.
+  Clock::time_point end_;
+  std::size_t turns_ = 0;
+  std::size_t deltas_ = 0;
 };
 
 }  // namespace

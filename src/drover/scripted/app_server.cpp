@@ -70,32 +70,45 @@ class AppServer {
  private:
   using Clock = std::chrono::steady_clock;
 
+  static constexpr std::string_view delta_tail = "\"}}\n";
+
   struct Stream {
     std::string thread;
     std::int64_t left;
     std::chrono::microseconds interval;
+    std::string head;  ///< Of each line, up to the delta's text.
+    std::string text{};
   };
 
   void begin_stream(const JsonView& step) {
     const std::chrono::microseconds interval(step["every_us"].integer().value_or(1000));
+    notify("item/started", "item", message_item({}));
+    const auto line = notification("item/agentMessage/delta", "delta", json_string("")).done().text;
     streams_.emplace(Clock::now() + interval * (random_() % 1000) / 1000,
-                     Stream{thread_, step["stream"].integer().value_or(1), interval});
+                     Stream{thread_, step["stream"].integer().value_or(1), interval,
+                            line.substr(0, line.size() - delta_tail.size() + 1)});
     if (!pacer_.joinable()) pacer_ = std::thread([this] { pace(); });
     changed_.notify_one();
   }
 
   /// Each delta is the time of its writing. Those that are due within a millisecond go together.
   void pace() {
+    std::string line;
     for (std::unique_lock lock(mutex_); !is_over_;) {
       while (!streams_.empty() && streams_.begin()->first <= Clock::now()) {
         auto due = streams_.extract(streams_.begin());
-        thread_ = due.mapped().thread;
-        notify("item/agentMessage/delta", "delta",
-               json_string(fmt::format(
-                   "{} ", Clock::now().time_since_epoch() / std::chrono::microseconds(1))));
-        due.key() += due.mapped().interval;
-        --due.mapped().left > 0 ? static_cast<void>(streams_.insert(std::move(due)))
-                                : answer({"done"});
+        auto& stream = due.mapped();
+        const auto delta =
+            std::to_string(Clock::now().time_since_epoch() / std::chrono::microseconds(1)) + ' ';
+        write(line.assign(stream.head).append(delta).append(delta_tail));
+        stream.text += delta;
+        due.key() += stream.interval;
+        if (--stream.left > 0) {
+          streams_.insert(std::move(due));
+        } else {
+          thread_ = stream.thread;
+          complete_turn(stream.text);
+        }
       }
       if (streams_.empty()) {
         changed_.wait(lock);
@@ -185,17 +198,22 @@ class AppServer {
     return reply;
   }
 
+  static RawJson message_item(const std::string& text) {
+    return JsonWriter().add("type", "agentMessage").add("id", "m").add("text", text).done();
+  }
+
   void answer(const std::vector<std::string>& pieces) {
-    const auto item = [](const std::string& text) {
-      return JsonWriter().add("type", "agentMessage").add("id", "m").add("text", text).done();
-    };
-    notify("item/started", "item", item({}));
+    notify("item/started", "item", message_item({}));
     std::string text;
     for (const auto& piece : pieces) {
       notify("item/agentMessage/delta", "delta", json_string(piece));
       text += piece;
     }
-    notify("item/completed", "item", item(text));
+    complete_turn(text);
+  }
+
+  void complete_turn(const std::string& text) {
+    notify("item/completed", "item", message_item(text));
     const auto count = turns_[thread_];
     const auto total =
         JsonWriter().add("inputTokens", 100 * count).add("outputTokens", 10 * count).done();
@@ -208,18 +226,26 @@ class AppServer {
     return JsonWriter().add("id", turn_id()).add("status", status).done();
   }
 
-  void notify(std::string_view method, std::string_view key, const RawJson& value) {
+  JsonWriter notification(std::string_view method, std::string_view key, const RawJson& value) {
     JsonWriter params;
     params.add("threadId", thread_).add("turnId", turn_id());
     if (key == "delta") params.add("itemId", "m");
-    send(JsonWriter().add("method", method).add("params", params.add(key, value).done()));
+    return std::move(
+        JsonWriter().add("method", method).add("params", params.add(key, value).done()));
+  }
+
+  void notify(std::string_view method, std::string_view key, const RawJson& value) {
+    auto message = notification(method, key, value);
+    send(message);
   }
 
   void reply(JsonWriter& result) { send(JsonWriter().add("id", id_).add("result", result.done())); }
 
+  void send(JsonWriter& message) { write(message.done().text + '\n'); }
+
   /// One write for each line, as Codex does.
-  void send(JsonWriter& message) {
-    if (output_.get() >= 0) output_.write(message.done().text + '\n');
+  void write(std::string_view line) {
+    if (output_.get() >= 0) output_.write(line);
   }
 
   io::File output_{STDOUT_FILENO};
