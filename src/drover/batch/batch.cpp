@@ -4,7 +4,7 @@
 #include <drover/io/workers.hpp>
 #include <drover/messages/settings_json.hpp>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 
@@ -13,10 +13,8 @@ namespace {
 
 constexpr std::size_t max_distinct_warnings = 100;
 
-/// What would fail every other task too. The task is left for the next run to take up.
-bool stops_batch(const std::optional<Error>& error) {
-  return error &&
-         (error->code == ErrorCode::storage_error || error->code == ErrorCode::version_mismatch);
+std::string describe_failed_check(const ShellOutcome& check) {
+  return check.timed_out ? "it timed out" : fmt::format("status {}", check.exit_code.value_or(-1));
 }
 
 }  // namespace
@@ -31,16 +29,33 @@ void in_parallel(std::size_t count, const std::function<void()>& work) {
   for (std::size_t i = 0; i < count; ++i) workers.post(work);
 }
 
-Batch::Batch(Engine& engine, Identity identity, const io::File& tasks, bool scripted)
-    : engine_(engine), identity_(std::move(identity)) {
+Batch::Batch(Engine& engine, Settings settings, Identity identity, const io::File& tasks,
+             Options options)
+    : engine_(engine),
+      settings_(std::move(settings)),
+      identity_(std::move(identity)),
+      options_(std::move(options)),
+      workplaces_(settings_, options_.isolation, options_.worktrees),
+      runner_(engine_, identity_, workplaces_,
+              {[this](const std::optional<Usage>& usage) {
+                 const std::lock_guard lock(mutex_);
+                 add_usage(tally_.usage, usage);
+               },
+               [this](const std::string& message) { mention(message); }}) {
   std::size_t count = 0;
+  const std::string mark(settings_.offline_url.empty() ? "" : offline_mark);
   read_task_file(tasks, [&](std::size_t line, std::string_view json) {
     ++count;
     const auto task = parse_task(json);
     engine_.check(task.settings);
-    queue_.add({task.id.empty() ? fmt::format("task-{}", count) : task.id,
-                std::string(scripted ? offline_mark : "") + task_hash(task), std::string(json)},
-               line);
+    const auto given = layered(settings_.session, task.settings);
+    if (task.check && given.environment == Execution::none)
+      throw Failure(ErrorCode::unsupported, R"(with `environment = "none"`, no `check` can run)");
+    workplaces_.add(task);
+    queue_.add({task.id.empty() ? fmt::format("task-{}", count) : task.id, mark + task_hash(task),
+                std::string(json), task.attempts},
+               line, given.priority.value_or(0));
+    attempts_ += task.attempts;
   });
   if (count == 0) throw Failure(ErrorCode::invalid_input, "there are no tasks in it");
   tally_.total = count;
@@ -48,18 +63,35 @@ Batch::Batch(Engine& engine, Identity identity, const io::File& tasks, bool scri
 
 void Batch::write_to(const std::filesystem::path& results) {
   const bool existed = std::filesystem::exists(results);
-  results_ = ResultsFile(results, queue_);
+  results_ =
+      ResultsFile(results, queue_, [this](const JsonView& result) { return is_done(result); });
   identity_.begin(existed);
   tally_.skipped = queue_.skipped();
   tally_.total -= tally_.skipped;
 }
 
-void Batch::run(std::size_t concurrency, Reporter report) {
+/// Of a task that has completed before, and is unchanged.
+bool Batch::is_done(const JsonView& result) {
+  if (const auto passed = result["passed"]; passed.exists()) {
+    if (!passed.is_true() && options_.retries_checks) return false;
+    ++tally_.checked;
+    tally_.passed += passed.is_true() ? 1 : 0;
+  }
+  if (options_.keeps_results) queue_.keep_result(result["id"].text(), std::string(result.raw()));
+  return true;
+}
+
+void Batch::prepare() {
+  if (tally_.total > 0) workplaces_.settle(options_.concurrency);
+}
+
+void Batch::run(Reporter report) {
   report_ = std::move(report);
   if (!identity_.owner().empty() && !engine_.unfinished().empty()) try_codex();
-  in_parallel(std::min(concurrency, tally().total), [this] {
+  in_parallel(std::min(options_.concurrency, attempts_ - tally().skipped), [this] {
     try {
-      while (const auto task = take()) run_task(*task);
+      while (run_next()) {
+      }
     } catch (...) {
       // The tasks under way go on: the next run finds their turns in the journal.
       const std::lock_guard lock(mutex_);
@@ -82,16 +114,11 @@ void Batch::try_codex() {
 
 void Batch::conclude() {
   results_.tidy();
-  if (interrupted_ || identity_.owner().empty()) return;
+  if (runner_.is_cancelled() || identity_.owner().empty()) return;
   // These were cut off in tasks that have since been changed or removed.
   for (const auto& session : engine_.unfinished()) engine_.cancel(session);
+  if (identity_.goes_on()) worktrees::clean(settings_, {.only_spares = true});
   identity_.end();
-}
-
-void Batch::cancel() {
-  const std::lock_guard lock(mutex_);
-  interrupted_ = true;
-  for (auto* session : running_) session->cancel();
 }
 
 Tally Batch::tally() const {
@@ -99,102 +126,89 @@ Tally Batch::tally() const {
   return tally_;
 }
 
-std::optional<QueuedTask> Batch::take() {
-  const std::lock_guard lock(mutex_);
-  auto task = interrupted_ || failure_ ? std::nullopt : queue_.next();
-  if (task) ++tally_.running;
-  return task;
-}
+/// Runs one attempt. False if there is none left.
+bool Batch::run_next() {
+  std::unique_lock lock(mutex_);
+  if (failure_) return false;
+  if (!current_) {
+    auto queued = runner_.is_cancelled() ? std::nullopt : queue_.next();
+    if (!queued) return false;
+    current_ = std::make_shared<Started>(std::move(*queued));
+    ++tally_.running;
+  }
+  const auto started = current_;
+  const auto number = started->taken++;
+  if (started->taken == started->attempts.size()) current_.reset();
+  lock.unlock();
 
-void Batch::run_task(const QueuedTask& queued) {
-  const auto start = std::chrono::steady_clock::now();
-  Outcome outcome;
-  try {
-    converse(queued, outcome);
-  } catch (...) {
-    outcome.last = failed_turn(current_error());
+  auto& task = started->task;
+  auto& outcome = started->attempts[number];
+  // It reads the files that the task names, which may be gone by now.
+  std::call_once(started->parsed, [&] {
+    task = attempt([&] { return parse_task(started->queued.json); });
+    if (task.ok() && !task.value().settings.batch)
+      task.value().settings.batch = settings_.session.batch.value_or(identity_.name());
+  });
+  if (task.ok()) {
+    outcome = runner_.run(started->queued, task.value(), number);
+  } else {
+    outcome.last = failed_turn(task.error());
+    outcome.start = std::chrono::floor<Duration>(std::chrono::system_clock::now());
   }
   if (stops_batch(outcome.last.error)) throw Failure(outcome.last.error.value());
-  record(queued, outcome, std::chrono::round<Duration>(std::chrono::steady_clock::now() - start));
+
+  lock.lock();
+  add_cost(tally_.cost, outcome.cost);
+  tally_.worktrees += outcome.worktree.empty() ? 0 : 1;
+  const bool is_last = ++started->ended == started->attempts.size();
+  lock.unlock();
+  if (is_last) record(*started);
+  return true;
 }
 
-Session Batch::open(const QueuedTask& queued, const SessionSettings& settings) {
-  for (std::size_t attempt = 0;; ++attempt) {
-    auto session = engine_.open(identity_.session_for(queued, attempt), settings);
-    const auto failed = [](const TurnInfo& turn) {
-      return turn.status && turn.status != TurnStatus::completed;
-    };
-    if (std::ranges::none_of(session.earlier_turns(), failed)) return session;
+void Batch::mention(const std::string& message) {
+  std::unique_lock lock(mutex_);
+  // A long batch may be paused any number of times, and each pause explains a silence.
+  if (message.starts_with("paused")) {
+    if (std::exchange(last_pause_, message) == message) return;
+  } else if (mentioned_.size() >= max_distinct_warnings || !mentioned_.insert(message).second) {
+    return;
   }
+  lock.unlock();
+  report_(message);
 }
 
-void Batch::converse(const QueuedTask& queued, Outcome& outcome) {
-  auto task = parse_task(queued.json);
-  auto session = open(queued, task.settings);
-  outcome.session = session.id();
-  const EventCallback on_event = [this](const Event& event) { observe(event); };
-  const EventTypes types{StepFinished::type, Notice::type};
-  auto earlier = session.earlier_turns().begin();
-  for (auto& prompt : task.prompts) {
-    // Under the lock, a cancel comes before the turn or finds it.
-    std::unique_lock lock(mutex_);
-    if (interrupted_) {
-      outcome.last = {TurnStatus::interrupted};
-      return;
-    }
-    auto turn = earlier != session.earlier_turns().end()
-                    ? session.join(*earlier++, on_event, types)
-                    : session.submit(std::move(prompt), on_event, types);
-    running_.insert(&session);
-    lock.unlock();
-    turn.wait();
-    lock.lock();
-    running_.erase(&session);
-
-    outcome.last = turn.get();
-    add_usage(outcome.usage, outcome.last.usage);
-    if (outcome.last.status != TurnStatus::completed) return;
-    outcome.answers.push_back(json_string(outcome.last.text));
-  }
-}
-
-void Batch::observe(const Event& event) {
-  if (const auto* step = event.as<StepFinished>()) {
-    const std::lock_guard lock(mutex_);
-    add_usage(tally_.usage, step->usage);
-  } else if (const auto* notice = event.as<Notice>();
-             notice != nullptr && notice->kind == "warning") {
-    std::unique_lock lock(mutex_);
-    if (warnings_.size() >= max_distinct_warnings || !warnings_.insert(notice->message).second)
-      return;
-    lock.unlock();
-    report_("warning: " + notice->message);
-  }
-}
-
-void Batch::record(const QueuedTask& queued, const Outcome& outcome, Duration duration) {
-  const auto& last = outcome.last;
-  JsonWriter line;
-  line.add("id", queued.id);
-  line.add("session", outcome.session.empty() ? RawJson{} : json_string(outcome.session));
-  line.add("status", last.status).add("text", last.text);
-  if (last.output) line.add("output", *last.output);
-  line.add("usage", to_json(outcome.usage)).add("error", to_json(last.error));
-  line.add("duration_ms", duration.count()).add("answers", json_array(outcome.answers));
-  line.add("hash", queued.hash);
+void Batch::record(Started& started) {
+  const auto& id = started.queued.id;
+  const Task unread;
+  const auto line = result_line(started.queued, started.task.ok() ? started.task.value() : unread,
+                                started.attempts);
   {
     const std::lock_guard lock(results_mutex_);
-    results_.add(line.done().text);
+    results_.add(line);
   }
-  if (last.error) {
-    report_(fmt::format("{} failed: {}: {}", queued.id, name_of(last.error->code),
-                        last.error->message));
+  const auto& best = started.attempts[best_of(started.attempts)];
+  const auto status = best.last.status;
+  if (const auto& error = best.last.error) {
+    report_(fmt::format("{} failed: {}: {}", id, name_of(error->code), error->message));
+  } else if (best.check && !best.passed()) {
+    report_(fmt::format("{} failed its check: {}", id, describe_failed_check(*best.check)));
+  }
+  if (!best.overlaps.empty()) {
+    const auto& first = best.overlaps.front();
+    const auto more = best.overlaps.size() - 1;
+    mention(fmt::format("warning: {} and {} {} changed {}{}", id, fmt::join(first.others, ", "),
+                        first.certain ? "have each" : "may each have", first.path,
+                        more == 0 ? "" : fmt::format("; the result names {} more", more)));
   }
   const std::lock_guard lock(mutex_);
+  if (options_.keeps_results) queue_.keep_result(id, line);
   --tally_.running;
-  tally_.completed += last.status == TurnStatus::completed ? 1 : 0;
-  tally_.failed += last.status == TurnStatus::failed ? 1 : 0;
-  tally_.interrupted += last.status == TurnStatus::interrupted ? 1 : 0;
+  tally_.completed += status == TurnStatus::completed ? 1 : 0;
+  tally_.failed += status == TurnStatus::failed ? 1 : 0;
+  tally_.interrupted += status == TurnStatus::interrupted ? 1 : 0;
+  tally_.checked += best.check ? 1 : 0;
+  tally_.passed += best.passed() ? 1 : 0;
 }
 
 }  // namespace drover::batch

@@ -10,10 +10,12 @@ namespace drover::batch {
 
 namespace fs = std::filesystem;
 
-Identity::Identity(const Settings& settings, const fs::path& results) : run_(random_name()) {
+Identity::Identity(const Settings& settings, const fs::path& results)
+    : run_(random_name()), name_("batch-" + run_) {
   if (results.empty() || (fs::exists(results) && !fs::is_regular_file(results))) return;
   owner_ = "drover batch --out " + to_utf8(fs::weakly_canonical(fs::absolute(results)).string());
   if (!settings.offline_url.empty()) owner_ += " --offline";
+  name_ = "batch-" + digest(owner_);
   file_ = launch::with_folders(settings, io::current_environment()).state_dir / "batches" /
           digest(owner_);
 }
@@ -22,6 +24,7 @@ void Identity::begin(bool results_exist) {
   if (file_.empty()) return;
   if (results_exist && fs::exists(file_)) {
     run_ = read_file(file_, run_.size());
+    goes_on_ = true;
   } else {
     io::make_private_dir(file_.parent_path());
     io::replace_file(file_, run_);

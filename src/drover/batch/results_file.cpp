@@ -85,7 +85,7 @@ io::File rewritten(const fs::path& path, const Visit& visit) {
 
 ResultsFile::ResultsFile() : file_(dup(STDOUT_FILENO)) {}
 
-ResultsFile::ResultsFile(const fs::path& path, TaskQueue& queue) {
+ResultsFile::ResultsFile(const fs::path& path, TaskQueue& queue, const IsDone& is_done) {
   const bool is_stream = fs::exists(path) && !fs::is_regular_file(path);
   file_ = is_stream ? io::File(path, append_flags) : open_locked(path);
   if (is_stream || fs::file_size(path) == 0) return;
@@ -93,8 +93,9 @@ ResultsFile::ResultsFile(const fs::path& path, TaskQueue& queue) {
     const auto id = result["id"].text();
     const auto hash = result["hash"].text();
     const bool completed = result["status"].text() == "completed";
-    if (completed && queue.skip(id, hash)) return;
     const auto next_hash = queue.hash_of(id);
+    if (completed && hash == next_hash && (!is_done || is_done(result)) && queue.skip(id, hash))
+      return;
     has_old_lines_ |= !next_hash.empty();
     if (completed && next_hash.starts_with(offline_mark) && !hash.starts_with(offline_mark)) {
       refuse(path, fmt::format("task `{}`: --offline would replace a real model's answer", id));

@@ -6,11 +6,13 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cmath>
 
 namespace drover::batch {
 namespace {
 
 constexpr std::size_t max_schema_bytes = 4U << 20U;
+constexpr std::size_t max_check_seconds = 604'800;
 
 [[noreturn]] void refuse(const std::string& reason) {
   throw Failure(ErrorCode::invalid_input, reason);
@@ -28,6 +30,28 @@ std::vector<std::string> list_of(const json::value& given, std::string_view key)
   std::vector<std::string> texts;
   for (const auto& item : value.as_array()) texts.push_back(text_of(item, key));
   return texts;
+}
+
+/// A number, which a CSV cell holds as text. A data frame writes 3 as 3.0.
+std::size_t count_of(const json::value& given, std::string_view key, std::size_t most) {
+  const auto value = given.is_string() ? parse_value(trim(given.as_string())) : given;
+  const auto number = value.is_number() ? value.to_number<double>() : 0;
+  if (!(number >= 1 && number <= static_cast<double>(most)) || number != std::floor(number)) {
+    refuse(fmt::format("`{}` must be a whole number from 1 to {}, not {}", key, most,
+                       json::serialize(given)));
+  }
+  return static_cast<std::size_t>(number);
+}
+
+ShellCommand check_of(std::string script, std::optional<std::size_t> seconds) {
+  // A shell would take the carriage return of a cell's line end for a part of the last word.
+  for (auto at = script.find("\r\n"); at != std::string::npos; at = script.find("\r\n", at))
+    script.erase(at, 1);
+  ShellCommand check{std::move(script)};
+  if (seconds) check.deadline = std::chrono::seconds(*seconds);
+  const auto checked = attempt([&] { return check_shell_command(check), Done{}; });
+  if (!checked.ok()) refuse("`check`: " + checked.error().message);
+  return check;
 }
 
 /// The schema itself, its text, or the name of its file.
@@ -49,8 +73,9 @@ std::string plain_key(std::string_view key) {
 
 bool is_task_key(std::string_view key) {
   const auto plain = plain_key(key);
-  constexpr std::array own{"id",  "prompt", "prompts",   "images",     "output_schema",
-                           "env", "config", "approvals", "mcp_servers"};
+  constexpr std::array own{
+      "id",     "prompt",    "prompts",     "images", "output_schema", "env",
+      "config", "approvals", "mcp_servers", "check",  "check_timeout", "attempts"};
   return std::ranges::count(own, plain.substr(0, plain.find('.'))) > 0 ||
          attempt([&] { return read_session_settings({{plain, nullptr}}, {}); }).ok();
 }
@@ -69,6 +94,8 @@ Task parse_task(std::string_view json) {
   json::object settings;
   std::vector<std::string> images;
   std::optional<RawJson> schema;
+  std::string check;
+  std::optional<std::size_t> check_seconds;
   for (const auto& [spelled, value] : tree.as_object()) {
     const auto key = plain_key(spelled);
     if (value.is_null() && !key.starts_with("config")) continue;
@@ -85,6 +112,12 @@ Task parse_task(std::string_view json) {
       images = one ? std::vector{text_of(value, key)} : list_of(value, key);
     } else if (key == "output_schema") {
       schema = schema_of(written[spelled]);
+    } else if (key == "check") {
+      check = text_of(value, key);
+    } else if (key == "check_timeout") {
+      check_seconds = count_of(value, key, max_check_seconds);
+    } else if (key == "attempts") {
+      task.attempts = count_of(value, key, max_attempts);
     } else {
       merge_at(settings, key, value);
     }
@@ -95,6 +128,7 @@ Task parse_task(std::string_view json) {
         "a task cannot have `tools`, since nobody would answer them; declare commands in the "
         "settings");
   if (task.prompts.empty()) refuse("the task has no `prompt` or `prompts`");
+  if (!trim(check).empty()) task.check = check_of(std::move(check), check_seconds);
   for (const auto& file : images) task.prompts.front().images.push_back(read_image(file));
   task.prompts.back().output_schema = std::move(schema);
   for (auto& prompt : task.prompts) prompt = checked(std::move(prompt));
@@ -115,6 +149,9 @@ std::string task_hash(const Task& task) {
     for (const auto& [name, server] : *servers)
       all.add(name, server.url).add("command", json_strings(server.command));
   }
+  if (task.check)
+    all.add("check", task.check->script).add("deadline", task.check->deadline.count());
+  if (task.attempts > 1) all.add("attempts", task.attempts);
   return digest(all.done().text);
 }
 

@@ -2,14 +2,19 @@
 
 #include <drover/messages/prompt.hpp>
 #include <drover/messages/settings.hpp>
+#include <drover/messages/shell_command.hpp>
 
 namespace drover::batch {
 
-/// One session's work.
+inline constexpr std::size_t max_attempts = 100;
+
+/// A session's work, which each attempt does anew.
 struct Task {
   std::string id;  ///< Empty if none was given.
   std::vector<Prompt> prompts;
   SessionSettings settings;
+  std::optional<ShellCommand> check;
+  std::size_t attempts = 1;
 };
 
 /// Reads and checks a task's JSON, and the files that it names. Throws `Failure`.

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+#include <limits>
 #include <memory>
 #include <optional>
 #include <string>
@@ -14,10 +16,11 @@ struct QueuedTask {
   std::string id;
   std::string hash;
   std::string json;
+  std::size_t attempts = 1;
 };
 
-/// A batch's tasks in their order, in a temporary file: memory does not grow with their number.
-/// It is for one thread at a time.
+/// A batch's tasks by priority and then in their order, in a temporary file: memory does not grow
+/// with their number. It is for one thread at a time.
 class TaskQueue {
  public:
   TaskQueue();
@@ -26,7 +29,7 @@ class TaskQueue {
   ~TaskQueue();
 
   /// Throws `invalid_input` if the id is taken.
-  void add(const QueuedTask& task, std::size_t line);
+  void add(const QueuedTask& task, std::size_t line, std::int64_t priority = 0);
 
   /// Empty if there is no such task.
   std::string hash_of(const std::string& id);
@@ -36,6 +39,17 @@ class TaskQueue {
 
   std::optional<QueuedTask> next();
 
+  struct Entry {
+    QueuedTask task;
+    bool skipped = false;
+    std::string result;  ///< Empty if none was kept.
+  };
+
+  void keep_result(const std::string& id, const std::string& line);
+
+  /// Every task, in the order of its file.
+  void visit(const std::function<void(const Entry&)>& see);
+
   std::size_t added() const { return added_; }
   std::size_t skipped() const { return skipped_; }
 
@@ -43,6 +57,7 @@ class TaskQueue {
   std::unique_ptr<io::Database> database_;
   std::size_t added_ = 0;
   std::size_t skipped_ = 0;
+  std::int64_t rank_ = std::numeric_limits<std::int64_t>::min();  ///< Of the last one given out.
   std::int64_t position_ = 0;
 };
 

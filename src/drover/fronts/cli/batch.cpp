@@ -1,4 +1,6 @@
 #include <drover/batch/batch.hpp>
+#include <drover/batch/figures.hpp>
+#include <drover/batch/report.hpp>
 #include <drover/fronts/cli/commands.hpp>
 #include <drover/fronts/cli/interrupts.hpp>
 #include <drover/fronts/cli/terminal.hpp>
@@ -12,24 +14,13 @@
 namespace drover::cli {
 namespace {
 
-using Seconds = std::chrono::duration<double>;
+namespace fs = std::filesystem;
+using batch::Seconds;
+using batch::short_count;
+using batch::short_time;
 
 constexpr std::chrono::milliseconds redraw_interval{200};
 constexpr std::size_t bar_width = 16;
-
-std::string short_count(std::int64_t count) {
-  if (count < 10'000) return std::to_string(count);
-  const auto thousands = static_cast<double>(count) / 1000;
-  return thousands < 1000 ? fmt::format("{:.0f}k", thousands)
-                          : fmt::format("{:.1f}M", thousands / 1000);
-}
-
-std::string short_time(Seconds time) {
-  const auto whole = static_cast<std::int64_t>(time.count());
-  if (whole < 60) return fmt::format("{:.1f}s", time.count());
-  if (whole < 3600) return fmt::format("{}m{:02}s", whole / 60, whole % 60);
-  return fmt::format("{}h{:02}m", whole / 3600, whole / 60 % 60);
-}
 
 std::string progress_bar(const batch::Tally& tally, Seconds elapsed) {
   const auto ended = tally.completed + tally.failed + tally.interrupted;
@@ -56,14 +47,50 @@ std::string summary(const batch::Tally& tally, Seconds elapsed) {
     text += fmt::format("; {} tokens in ({} cached), {} out", usage->input_tokens,
                         usage->cached_input_tokens, usage->output_tokens);
   }
+  if (tally.cost) text += "; cost " + batch::short_cost(*tally.cost);
+  if (tally.checked > 0)
+    text += fmt::format("\n{} of {} passed their check", tally.passed, tally.checked);
+  if (tally.worktrees > 0) {
+    text += fmt::format(
+        "\nChanges are in {} worktree{}, not in the checkout: see `branch` in the results. "
+        "`drover clean` tidies up.",
+        tally.worktrees, tally.worktrees == 1 ? "" : "s");
+  }
   return text;
 }
 
-std::unique_ptr<batch::Batch> read_batch(Engine& engine, const batch::Identity& identity,
-                                         const std::string& path, bool scripted) {
+batch::Options batch_options(const BatchOptions& given) {
+  batch::Options options{.concurrency = given.concurrency,
+                         .worktrees = {given.worktree_dir, given.copy_ignored},
+                         .retries_checks = given.retry_checks,
+                         .keeps_results = !given.report.empty()};
+  if (given.worktree)
+    options.isolation = *given.worktree ? batch::Isolation::always : batch::Isolation::never;
+  // Agents are not to find each other's answers in their worktrees.
+  for (const auto& file : {given.out, given.report}) {
+    if (!file.empty()) options.worktrees.left_out.insert(fs::weakly_canonical(fs::absolute(file)));
+  }
+  return options;
+}
+
+/// Before any work, so that a mistake in its name costs none. What it holds stays until the end.
+void check_report_file(const BatchOptions& options) {
+  const auto file = fs::weakly_canonical(fs::absolute(options.report));
+  for (const auto& other : {options.out, options.tasks}) {
+    if (!other.empty() && file == fs::weakly_canonical(fs::absolute(other)))
+      throw Failure(ErrorCode::invalid_input, fmt::format("--report would overwrite {}", other));
+  }
+  const io::File writable(options.report, O_WRONLY | O_CREAT, 0666);
+}
+
+std::unique_ptr<batch::Batch> read_batch(Engine& engine, const Settings& settings,
+                                         const batch::Identity& identity,
+                                         const BatchOptions& options) {
+  const auto& path = options.tasks;
   const auto input = path == "-" ? io::File(dup(STDIN_FILENO)) : io::File(path, O_RDONLY);
   try {
-    return std::make_unique<batch::Batch>(engine, identity, input, scripted);
+    return std::make_unique<batch::Batch>(engine, settings, identity, input,
+                                          batch_options(options));
   } catch (const Failure& failure) {
     std::string message = "the tasks have mistakes, so none has run";
     std::istringstream mistakes(failure.what());
@@ -81,17 +108,18 @@ int run_batch(const CommonOptions& common, const BatchOptions& options) {
   auto settings = batch::with_batch_defaults(setup.settings());
   const batch::Identity identity(settings, options.out);
   settings.owner = identity.owner();
-  Engine engine(std::move(settings));
-  const auto tasks = read_batch(engine, identity, options.tasks, common.offline);
+  Engine engine(settings);
+  const auto tasks = read_batch(engine, settings, identity, options);
+  if (!options.report.empty()) check_report_file(options);
   engine.prepare();
   if (!options.out.empty()) tasks->write_to(options.out);
+  tasks->prepare();
 
   const Interrupts interrupts([&] { tasks->cancel(); });
   const auto start = std::chrono::steady_clock::now();
   const auto elapsed = [&] { return Seconds(std::chrono::steady_clock::now() - start); };
-  auto running = std::async(std::launch::async, [&] {
-    tasks->run(options.concurrency, [](const std::string& message) { report(message); });
-  });
+  auto running = std::async(
+      std::launch::async, [&] { tasks->run([](const std::string& message) { report(message); }); });
   while (stderr_is_terminal() && running.wait_for(redraw_interval) == std::future_status::timeout) {
     show_status(progress_bar(tasks->tally(), elapsed()));
   }
@@ -100,8 +128,16 @@ int run_batch(const CommonOptions& common, const BatchOptions& options) {
   if (!ran.ok()) report("error: the batch has stopped: " + ran.error().message, Tone::error);
   const auto tally = tasks->tally();
   report(summary(tally, elapsed()));
+  const auto written = attempt([&] {
+    if (!options.report.empty())
+      batch::write_report(options.report, options.tasks == "-" ? "stdin" : options.tasks,
+                          tasks->tasks());
+    return Done{};
+  });
+  if (!written.ok()) report("error: the report: " + written.error().message, Tone::error);
   if (!ran.ok() && ran.error().code == ErrorCode::version_mismatch) return exit_usage;
-  return interrupts.status_or(ran.ok() && tally.completed == tally.total ? exit_ok : exit_failed);
+  const bool all_well = tally.completed == tally.total && tally.passed == tally.checked;
+  return interrupts.status_or(ran.ok() && written.ok() && all_well ? exit_ok : exit_failed);
 }
 
 }  // namespace drover::cli

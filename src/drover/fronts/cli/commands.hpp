@@ -24,8 +24,20 @@ struct BatchOptions {
   std::string tasks;
   std::size_t concurrency = 16;
   std::string out;
+  std::string report;
+  std::optional<bool> worktree;
+  std::string worktree_dir;
+  std::vector<std::string> copy_ignored;
+  bool retry_checks = false;
 };
 int run_batch(const CommonOptions& common, const BatchOptions& options);
+
+struct CleanOptions {
+  bool all = false;
+  bool force = false;
+  bool branches = false;
+};
+int clean_worktrees(const CommonOptions& common, const CleanOptions& options);
 
 struct SessionsOptions {
   std::string session;

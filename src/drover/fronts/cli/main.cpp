@@ -38,6 +38,7 @@ class CommandLine {
     app_.option_defaults()->take_last();
     add_run();
     add_batch();
+    add_clean();
     add_sessions();
     add_serve();
     add_acp();
@@ -126,6 +127,29 @@ class CommandLine {
     add_count(to, "--concurrency", batch_.concurrency, max_concurrency, "Tasks at once");
     to.add_option("--out", batch_.out, "Write results here; a rerun does only what is left")
         ->type_name("FILE");
+    to.add_option("--report", batch_.report, "Also write the results as one HTML page")
+        ->type_name("FILE");
+    to.add_flag_callback(
+          "--worktree", [this] { batch_.worktree = true; },
+          "Give every task that may write a git worktree, even one that runs alone")
+        ->excludes(to.add_flag_callback(
+            "--no-worktree", [this] { batch_.worktree = false; },
+            "Let tasks edit one checkout side by side"));
+    to.add_option("--worktree-dir", batch_.worktree_dir, "Where worktrees are made")
+        ->type_name("DIR");
+    repeatable(to.add_option("--copy-ignored", batch_.copy_ignored,
+                             "Ignored files that worktrees get too; . is all of them"))
+        ->type_name("PATH");
+    to.add_flag("--retry-checks", batch_.retry_checks,
+                "On a rerun, also do tasks whose check failed");
+  }
+
+  void add_clean() {
+    auto& to = command("clean", "Remove this checkout's worktrees, as far as that loses no work",
+                       [this] { return clean_worktrees(common_, clean_); });
+    to.add_flag("--all", clean_.all, "Those of every checkout");
+    to.add_flag("--force", clean_.force, "Also folders with files that their branch lacks");
+    to.add_flag("--branches", clean_.branches, "Also branches that are not merged");
   }
 
   void add_sessions() {
@@ -249,6 +273,7 @@ class CommandLine {
   CommonOptions common_;
   RunOptions run_;
   BatchOptions batch_;
+  CleanOptions clean_;
   SessionsOptions sessions_;
   ServeOptions serve_;
   AcpOptions acp_;
