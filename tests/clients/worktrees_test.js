@@ -14,8 +14,9 @@ test("tasks start from the checkout as it is, and leave it so", asUser(async (us
   const before = user.checkout();
   const hostile = "../a b~:é.lock";
   const results = await user.batch([
-    { id: hostile, prompt: running("ls -A > /dev/null; cat edited staged new assumed .env > seen; ls gone old.log drover.toml >> seen; git status -s > status; echo 3 >> edited; rm kept") },
+    { id: hostile, prompt: running("cat edited staged new assumed .env > seen; ls gone old.log drover.toml >> seen; git status -s > status; echo 3 >> edited; rm kept") },
     { id: "below", prompt: running("echo 2 > file; touch ../escape"), cwd: "sub" },
+    { id: "kinds", prompt: running("mv sub moved; ln -s moved sub; mv kept old; mkdir kept; mv old kept") },
     { id: "ignored", prompt: running("echo result > only.log") },
     { id: "same", prompt: running("touch kept") },
     { id: "talk", prompt: "hello" },
@@ -30,16 +31,17 @@ test("tasks start from the checkout as it is, and leave it so", asUser(async (us
   assert.match(diff.patch, /^ 2\n\+3$/m);
   assert.equal(user.sh(`git show ${branch}:edited; git -C '${worktree}' status -sb; git rev-parse ${branch}~`), `2\n3\n## ${branch}\n${diff.base}`);
   assert.deepEqual(changed(results.below), ["modify sub/file"]);
+  assert.deepEqual(changed(results.kinds), ["delete kept", "create kept/old", "create moved/file", "create sub", "delete sub/file"]);
   assert.deepEqual(results.ignored.diff.uncommitted, ["only.log"]);
   assert.deepEqual([results.same.worktree, results.talk.branch], [null, null]);
-  assert.deepEqual([user.folders().length, user.branches().length], [3, 3]);
-  assert.equal(user.sh("git worktree prune -nv; git fsck --no-dangling; git worktree list | wc -l"), "4");
+  assert.deepEqual([user.folders().length, user.branches().length], [4, 4]);
+  assert.equal(user.sh("git worktree prune -nv; git fsck --no-dangling; git worktree list | wc -l"), "5");
   assert.match(await user.drover("run", "again", "--session", results.talk.session, "--base-url", world.modelUrl), /answer 2/);
 
   user.sh(`git reset -q --hard; git update-index --no-assume-unchanged assumed; git checkout -q .; rm new; git merge -q ${results.below.branch}`);
   await user.drover("clean");
   assert.equal(read(results.ignored.worktree, "only.log"), "result\n");
-  assert.deepEqual([user.folders().length, user.branches()], [1, [branch, results.ignored.branch]]);
+  assert.deepEqual([user.folders().length, user.branches()], [1, [branch, results.ignored.branch, results.kinds.branch]]);
   await user.drover("clean", "--force", "--branches");
   assert.deepEqual([user.folders(), user.branches(), user.sh(`git worktree list | wc -l; ls '${world.state}/worktrees'`)], [[], [], "1"]);
 }));

@@ -56,6 +56,8 @@ Words differing_files(const Git& git) {
 }
 
 void stage(const Git& git, const fs::path& folder, Words paths) {
+  // A file must leave the index before a folder of its name can enter it.
+  std::ranges::sort(paths);
   // Adding the link removes what was below it.
   std::erase_if(paths, [&](const auto& path) { return is_behind_link(folder, path); });
   git.run(
@@ -197,10 +199,11 @@ void Snapshot::copy_to(const fs::path& folder, const fs::path& index,
   if (commit != commit_) sealed_.on(folder, index).run({"read-tree", "--reset", "-u", commit});
 }
 
-/// Takes the files that have a filter, such as that of Git LFS, out of `paths`. The filter runs in
-/// the user's checkout, whose attributes and scripts are not the agent's, and gets only their
-/// bytes.
-void Snapshot::stage_filtered(const Git& git, const fs::path& folder, Words& paths) const {
+/// Takes the files that have a filter, such as that of Git LFS, out of `paths`, and gives their
+/// entries for an index. The filter runs in the user's checkout, whose attributes and scripts are
+/// not the agent's, and gets only their bytes.
+Words Snapshot::take_filtered(const fs::path& folder, Words& paths) const {
+  if (filters_.empty() || paths.empty()) return {};
   const auto found = split(own_.run({"check-attr", "-z", "--stdin", "filter"}, joined(paths)));
   Words entries;
   std::set<std::string> staged;
@@ -215,9 +218,8 @@ void Snapshot::stage_filtered(const Git& git, const fs::path& folder, Words& pat
     entries.push_back(fmt::format("{} {}\t{}", runs ? "100755" : "100644", object, path));
     staged.insert(path);
   }
-  if (staged.empty()) return;
-  git.run({"update-index", "--add", "--replace", "-z", "--index-info"}, joined(entries));
   std::erase_if(paths, [&](const auto& path) { return staged.contains(path); });
+  return entries;
 }
 
 std::string Snapshot::commit_files(
@@ -227,8 +229,10 @@ std::string Snapshot::commit_files(
   if (parent != commit_) git.run({"read-tree", "--reset", parent});
   auto paths = differing_files(git);
   std::erase_if(paths, [&](const auto& path) { return path.ends_with('/') || is_untouched(path); });
-  if (!filters_.empty() && !paths.empty()) stage_filtered(git, folder, paths);
+  const auto filtered = take_filtered(folder, paths);
   stage(git, folder, std::move(paths));
+  if (!filtered.empty())
+    git.run({"update-index", "--add", "--replace", "-z", "--index-info"}, joined(filtered));
   const auto tree = tree_of(git);
   if (tree == (parent == commit_ ? tree_ : git.line({"rev-parse", parent + "^{tree}"})))
     return parent;

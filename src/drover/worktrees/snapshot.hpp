@@ -42,7 +42,7 @@ class Snapshot {
   void seal(const fs::path& git_dir, const std::map<std::string, std::string>& settings);
   void stage_checkout(const std::function<bool(const std::string&)>& is_left_out);
   void add_files_of(const std::string& path, Words& files) const;
-  void stage_filtered(const Git& git, const fs::path& folder, Words& paths) const;
+  Words take_filtered(const fs::path& folder, Words& paths) const;
   const Git& filtering() const;
 
   fs::path checkout_;
