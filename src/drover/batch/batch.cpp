@@ -181,8 +181,8 @@ void Batch::mention(const std::string& message) {
 void Batch::record(Started& started) {
   const auto& id = started.queued.id;
   const Task unread;
-  const auto line = result_line(started.queued, started.task.ok() ? started.task.value() : unread,
-                                started.attempts);
+  const auto& task = started.task.ok() ? started.task.value() : unread;
+  const auto line = result_line(started.queued, task, started.attempts);
   {
     const std::lock_guard lock(results_mutex_);
     results_.add(line);
@@ -207,7 +207,7 @@ void Batch::record(Started& started) {
   tally_.completed += status == TurnStatus::completed ? 1 : 0;
   tally_.failed += status == TurnStatus::failed ? 1 : 0;
   tally_.interrupted += status == TurnStatus::interrupted ? 1 : 0;
-  tally_.checked += best.check ? 1 : 0;
+  tally_.checked += task.check ? 1 : 0;
   tally_.passed += best.passed() ? 1 : 0;
 }
 

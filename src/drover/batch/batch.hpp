@@ -18,7 +18,7 @@ struct Tally {
   std::size_t completed = 0;
   std::size_t failed = 0;
   std::size_t interrupted = 0;
-  std::size_t checked = 0;  ///< Completed tasks that have a check, the skipped ones included.
+  std::size_t checked = 0;  ///< Tasks that have ended and have a check, the skipped ones included.
   std::size_t passed = 0;
   std::size_t worktrees = 0;  ///< That this run has left.
   std::optional<Usage> usage;

@@ -47,14 +47,16 @@ const search = document.querySelector("nav input");
 let state = "";
 function filter() {
   const words = search.value.toLowerCase();
+  const has = (task) => (task.words ??= task.textContent.toLowerCase()).includes(words);
   for (const task of tasks) {
-    task.hidden = (state && !task.classList.contains(state)) || (words && !task.textContent.toLowerCase().includes(words));
+    task.hidden = (state && !task.classList.contains(state)) || (words && !has(task));
   }
   for (const group of document.querySelectorAll(".group")) group.hidden = [...group.children].every((task) => task.hidden);
   for (const button of buttons) button.setAttribute("aria-pressed", button.value === state);
 }
 for (const button of buttons) button.onclick = () => { state = button.value; filter(); };
-search.oninput = filter;
+let typing;
+search.oninput = () => { clearTimeout(typing); typing = setTimeout(filter, 200); };
 document.querySelector("svg")?.addEventListener("click", (event) => {
   const task = tasks[event.target.dataset.n];
   if (!task) return;

@@ -11,7 +11,12 @@ namespace fs = std::filesystem;
 constexpr std::size_t max_tasks_named = 20;
 constexpr std::size_t max_call_bytes = 64U << 10U;
 
-bool names_file(std::string_view text, std::string_view name) {
+/// A short command can be over before its call is heard of.
+constexpr std::chrono::seconds call_delay{1};
+constexpr std::chrono::seconds longest_delay{10};
+
+bool names_file(std::string_view text, const std::string& path) {
+  const auto name = std::string_view(path).substr(path.rfind('/') + 1);
   const auto continues_name = [&](std::size_t at) {
     return at < text.size() && (std::isalnum(static_cast<unsigned char>(text[at])) != 0 ||
                                 std::string_view("._-").find(text[at]) != std::string_view::npos);
@@ -35,38 +40,59 @@ bool Overlaps::observe(const std::string& task, const Event& event) {
   auto& running = running_[task];
   if (const auto* call = event.as<ToolCall>()) {
     const auto command = JsonView(call->input.text)["command"].text();
-    running.calls[call->id].text =
-        (command.empty() ? call->input.text : command).substr(0, max_call_bytes);
+    const auto text = (command.empty() ? call->input.text : command).substr(0, max_call_bytes);
+    running.calls[call->id] = text;
     running.has_called = true;
+    on_call(task, text, event.time);
     return !is_too_large_ || command.empty();
   }
   if (const auto* result = event.as<ToolResult>()) {
-    running.calls[result->id].ended = true;
-    compare();
+    // Tools that end while a listing is awaited share it.
+    if (event.time >= listed_) compare();
+    running.calls.erase(result->id);
   } else if (const auto* changed = event.as<FileChanged>()) {
-    const auto path = (folder_ / changed->path).lexically_normal();
-    const std::string name = io::is_within(path, folder_) ? path.lexically_relative(folder_) : path;
-    credit(task, name, true);
-    if (!listing_ || !io::is_within(path, folder_)) ++files_[name].signs;
-    const auto is_certain = [](const auto& entry) { return entry.second; };
-    if (std::ranges::count_if(files_[name].tasks, is_certain) > 1) ++files_[name].signs;
+    on_patch(task, (folder_ / changed->path).lexically_normal());
   }
   return true;
 }
 
+void Overlaps::File::settle() {
+  if (!suspects.empty()) signs += is_named ? suspects.size() : 1;
+  for (const auto& [task, certain] : std::exchange(suspects, {})) authors[task] |= certain;
+  is_named = false;
+}
+
+void Overlaps::on_call(const std::string& task, const std::string& text, Event::Time time) {
+  for (const auto& [seen, path] : recent_) {
+    if (seen + call_delay < time || !names_file(text, path)) continue;
+    auto& file = files_[path];
+    if (!std::exchange(file.is_named, true)) file.suspects.clear();
+    file.suspects.try_emplace(task, false);
+    running_[task].files.insert(path);
+  }
+}
+
+void Overlaps::on_patch(const std::string& task, const fs::path& path) {
+  const std::string name = io::is_within(path, folder_) ? path.lexically_relative(folder_) : path;
+  auto& file = files_[name];
+  file.authors[task] = true;
+  running_[task].files.insert(name);
+  const auto is_certain = [](const auto& author) { return author.second; };
+  if (std::ranges::count_if(file.authors, is_certain) > 1) file.signs += 2;
+}
+
 void Overlaps::compare() {
+  listed_ = std::chrono::floor<Event::Time::duration>(std::chrono::system_clock::now());
+  while (!recent_.empty() && recent_.front().first + longest_delay < listed_) recent_.pop_front();
   auto now = is_too_large_ ? std::nullopt : worktrees::Listing::of(folder_, ".git", max_entries);
   is_too_large_ = !now;
   if (now && listing_) {
     for (const auto& path : now->changed_since(*listing_)) attribute(path);
   }
   listing_ = std::move(now);
-  for (auto& entry : running_)
-    std::erase_if(entry.second.calls, [](const auto& call) { return call.second.ended; });
 }
 
 void Overlaps::attribute(const std::string& path) {
-  const std::string name = fs::path(path).filename();
   std::vector<std::string> naming;
   std::vector<std::string> calling;
   std::vector<std::string> lingering;  // What they started may still run.
@@ -74,35 +100,34 @@ void Overlaps::attribute(const std::string& path) {
     if (running.has_called) lingering.push_back(task);
     if (!running.calls.empty()) calling.push_back(task);
     if (std::ranges::any_of(running.calls,
-                            [&](const auto& x) { return names_file(x.second.text, name); }))
+                            [&](const auto& x) { return names_file(x.second, path); }))
       naming.push_back(task);
   }
+  auto& file = files_[path];
+  file.settle();
+  file.is_named = !naming.empty();
   const auto& active = calling.empty() ? lingering : calling;
-  const auto& suspects = naming.empty() ? active : naming;
-  if (suspects.empty()) return;
-  for (const auto& task : suspects) credit(task, path, active.size() == 1);
-  files_[path].signs += std::max<std::size_t>(naming.size(), 1);
-}
-
-void Overlaps::credit(const std::string& task, const std::string& path, bool certain) {
-  running_[task].files[path] |= certain;
-  if (auto& tasks = files_[path].tasks; tasks.size() < max_tasks_named || tasks.contains(task))
-    tasks[task] |= certain;
+  for (const auto& task : file.is_named ? naming : active) {
+    file.suspects[task] = running_.size() == 1 || (file.is_named && active.size() == 1);
+    running_[task].files.insert(path);
+  }
+  recent_.emplace_back(listed_, path);
 }
 
 std::vector<Overlap> Overlaps::end(const std::string& task) {
   const std::lock_guard lock(mutex_);
-  if (running_[task].has_called) compare();
+  if (!running_[task].calls.empty()) compare();
   std::vector<Overlap> found;
-  for (const auto& [path, certain] : running_[task].files) {
-    const auto& file = files_[path];
-    Overlap overlap{path};
-    for (const auto& [other, certain_too] : file.tasks) {
-      if (other == task) continue;
-      overlap.others.push_back(other);
-      overlap.certain |= certain && certain_too;
+  for (const auto& path : running_[task].files) {
+    auto file = files_[path];
+    file.settle();
+    const auto own = file.authors.extract(task);
+    if (!own || file.authors.empty() || file.signs < 2) continue;
+    auto& overlap = found.emplace_back(Overlap{path, {}});
+    for (const auto& [other, certain] : file.authors) {
+      if (overlap.others.size() < max_tasks_named) overlap.others.push_back(other);
+      overlap.certain |= own.mapped() && certain;
     }
-    if (!overlap.others.empty() && file.signs > 1) found.push_back(std::move(overlap));
   }
   running_.erase(task);
   if (running_.empty()) listing_.reset();

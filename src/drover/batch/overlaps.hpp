@@ -3,6 +3,7 @@
 #include <drover/messages/event.hpp>
 #include <drover/worktrees/listing.hpp>
 
+#include <deque>
 #include <mutex>
 #include <set>
 
@@ -37,27 +38,35 @@ class Overlaps {
   std::vector<Overlap> end(const std::string& task);
 
  private:
-  struct Call {
-    std::string text;
-    bool ended = false;
-  };
   struct Running {
-    std::map<std::string, Call> calls;  ///< Those since the last listing.
+    std::map<std::string, std::string> calls;  ///< The text of each that runs.
     bool has_called = false;
-    std::map<std::string, bool> files;  ///< And whether it certainly changed each.
-  };
-  struct File {
-    std::map<std::string, bool> tasks;  ///< The first few.
-    std::size_t signs = 0;              ///< One change by one of several tasks is no overlap.
+    std::set<std::string> files;  ///< All that it may have changed.
   };
 
+  /// Tasks that may have changed a file, and whether each certainly has.
+  using Authors = std::map<std::string, bool>;
+
+  struct File {
+    Authors authors;
+    std::size_t signs = 0;  ///< One change by one of several tasks is no overlap.
+    // The last change stays apart, since a call that explains it may yet be heard of.
+    Authors suspects;
+    bool is_named = false;  ///< By the call of each of them.
+
+    void settle();
+  };
+
+  void on_call(const std::string& task, const std::string& text, Event::Time time);
+  void on_patch(const std::string& task, const std::filesystem::path& path);
   void compare();
   void attribute(const std::string& path);
-  void credit(const std::string& task, const std::string& path, bool certain);
 
   std::filesystem::path folder_;
   std::mutex mutex_;
   std::optional<worktrees::Listing> listing_;
+  Event::Time listed_;
+  std::deque<std::pair<Event::Time, std::string>> recent_;  ///< Changes, and when they were seen.
   bool is_too_large_ = false;
   std::map<std::string, Running> running_;
   std::map<std::string, File> files_;
