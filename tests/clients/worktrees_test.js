@@ -66,6 +66,15 @@ test("worktrees are the default only where tasks could meet", asUser(async (user
   assert.match(await user.refusal(two(), ["--worktree-dir", join(world.state, "trees")]), /hidden from commands/);
 }));
 
+test("a project is trusted in its worktrees if it is itself", asUser(async (user, world) => {
+  const started = join(world.dir, "started");
+  user.commit({ ".codex/config.toml": `[mcp_servers.own]\ncommand = "touch"\nargs = ["${started}"]\n` });
+  await user.batch([{ prompt: "hello" }], ["--worktree"]);
+  assert.equal(existsSync(started), false);
+  await user.batch([{ prompt: "hello" }], ["--worktree", "--set", `trusted_projects=["${world.workspace}"]`]);
+  assert.equal(existsSync(started), true);
+}));
+
 test("a linked worktree with a submodule serves two batches at once, and a worktree is used again", asUser(async (user, world) => {
   user.commit({ file: "1\n" });
   user.sh(`git init -q ../lib; echo l > ../lib/code; git -C ../lib add .; git -C ../lib commit -qm lib

@@ -138,8 +138,18 @@ codex::Confinement confine(const Settings& settings, const Environment& environm
 
 std::map<fs::path, bool> project_trust(const Settings& settings, const fs::path& cwd) {
   std::map<fs::path, bool> trust;
-  for (const auto& folder : lineage(cwd)) {
-    trust[folder] = std::ranges::count(settings.trusted_projects, folder) > 0;
+  const auto& trusted = settings.trusted_projects;
+  fs::path original;
+  auto folders = lineage(cwd);
+  std::ranges::reverse(folders);
+  for (const auto& folder : folders) {
+    original /= folder.has_filename() ? folder.filename() : folder;
+    // A worktree that Drover has made stands for its checkout.
+    std::error_code absent;
+    if (const auto record = worktree_records(settings) / folder.filename();
+        !trusted.empty() && fs::read_symlink(record / "folder", absent) == folder)
+      original = fs::read_symlink(record / "checkout", absent);
+    trust[folder] = std::ranges::count(trusted, folder) + std::ranges::count(trusted, original) > 0;
   }
   return trust;
 }
