@@ -50,7 +50,7 @@ acpTest("each mode leaves the same calls to the client and the reviewer as in co
 
 acpTest("the reviewer's calls and decisions are shown, and the hidden paths stay hidden", async (connect, world) => {
   const model = await watchModel(world);
-  const client = await connect(model);
+  const client = await connect({ ...model, args: ["--set", "session.history=native"] });
   const session = await client.open();
   const [safe, risky] = ["safe", "risky"].map((name) => join(world.dir, name));
   const { said } = await session.prompt(
@@ -81,6 +81,14 @@ acpTest("the reviewer's calls and decisions are shown, and the hidden paths stay
   assert.equal((await puzzled).stopReason, "cancelled");
   assert.ok(!existsSync(join(world.dir, "puzzling")));
   assert.deepEqual(client.permissions, []);
+
+  // The reviewer has a thread of its own, which quotes the conversation.
+  const neighbour = await client.open();
+  await neighbour.prompt(script(escalated("true")));
+  const rollouts = () => world.run("find", [world.state, "-name", "rollout-*.jsonl"]).match(/\n/g)?.length ?? 0;
+  assert.equal(rollouts(), 4);
+  await session.call("session/delete");
+  assert.equal(rollouts(), 2);
 });
 
 acpTest("the operator's rules and network win over the reviewer", async (connect, world) => {

@@ -2,9 +2,11 @@
 #include <drover/actors/steps.hpp>
 #include <drover/codex/controls.hpp>
 #include <drover/codex/requests.hpp>
+#include <drover/codex/reviewer.hpp>
 #include <drover/history/recall.hpp>
 #include <drover/launch/homes.hpp>
 #include <drover/messages/backends.hpp>
+#include <drover/messages/policy.hpp>
 
 namespace drover {
 namespace {
@@ -159,7 +161,7 @@ class Thread : public Steps<Thread> {
     self_.ask(session_->rpc, Call{std::move(request)}, [this, id](Result<RawJson> reply) {
       if (reply.ok()) {
         opening_->model = JsonView(reply.value().text)["model"].text();
-        return catch_up(id, [this, id] { finish(opened(id)); });
+        return catch_up(id, [this, id] { hand_over(opened(id)); });
       }
       if (codex::is_thread_archived(reply.error()) && !std::exchange(opening_->unarchived, true)) {
         return self_.ask(session_->rpc, Call{codex::unarchive_thread(id)},
@@ -183,19 +185,19 @@ class Thread : public Steps<Thread> {
     const auto id = thread["id"].text();
     if (id.empty()) return give_up({ErrorCode::protocol_error, "Codex gave the thread no id"});
     const auto& needs = opening_->needs;
-    if (needs.home.empty()) return catch_up(id, [this, id] { finish(opened(id)); });
+    if (needs.home.empty()) return catch_up(id, [this, id] { hand_over(opened(id)); });
 
     // It is on record before it holds anything, and live only once it holds everything.
     const bool is_blank = opening_->past.items.empty();
     io::StoredThread stored{id, needs.home, launch::path_in_home(thread["path"].text(), needs.home),
                             needs.shape, is_blank};
     remember(stored, [this, stored, is_blank]() mutable {
-      if (is_blank) return finish(opened(stored.id, true));
+      if (is_blank) return hand_over(opened(stored.id, true));
       stored.live = true;
       catch_up(stored.id, [this, stored] {
         remember(stored, [this, id = stored.id] {
           delete_old_threads();
-          finish(opened(id));
+          hand_over(opened(id));
         });
       });
     });
@@ -236,6 +238,14 @@ class Thread : public Steps<Thread> {
   OpenedThread opened(std::string id, bool is_blank = false) {
     return {std::move(id), is_blank, std::move(opening_->past.notice),
             std::move(opening_->past.continuation), std::move(opening_->model)};
+  }
+
+  void hand_over(OpenedThread thread) {
+    const auto& given = opening_->choices->given;
+    if (given.backend == Backend::exec || reviewer_of(given) != Reviewer::model)
+      return finish(std::move(thread));
+    self_.ask(session_->rpc, Call{codex::enlist_reviewer(thread.id)},
+              next([this, thread](const RawJson&) { finish(thread); }));
   }
 
   void finish(Result<OpenedThread> result) {

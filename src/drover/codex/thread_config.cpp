@@ -115,8 +115,7 @@ const char* approval_policy(const SessionSettings& given) {
 JsonWriter thread_params(const Choices& choices, const Surroundings& surroundings) {
   JsonWriter params;
   params.add("cwd", choices.cwd.string()).add("approvalPolicy", approval_policy(choices.given));
-  params.add("approvalsReviewer",
-             reviewer_of(choices.given) == Reviewer::model ? "auto_review" : "user");
+  params.add("approvalsReviewer", "user");  // See `enlist_reviewer`.
   params.add("modelProvider", choices.provider.endpoint.login.empty() ? own_id : "openai");
   if (choices.given.model) params.add("model", *choices.given.model);
   if (!is_confined(choices.sandbox)) params.add("sandbox", "danger-full-access");

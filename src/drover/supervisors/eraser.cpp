@@ -1,7 +1,9 @@
 #include <drover/actors/protocol.hpp>
 #include <drover/actors/steps.hpp>
 #include <drover/codex/requests.hpp>
+#include <drover/codex/server_requests.hpp>
 #include <drover/launch/homes.hpp>
+#include <drover/launch/reviewer_threads.hpp>
 #include <drover/supervisors/tree.hpp>
 
 namespace drover {
@@ -12,6 +14,7 @@ struct Doomed {
   io::Ownership ownership;  ///< Null if there is nothing to remove.
   std::set<std::string> homes;
   std::vector<io::StoredThread> shared_threads;  ///< In homes that other sessions use too.
+  std::set<std::string> reviewed;  ///< Threads for which Codex's reviewer has had one of its own.
 };
 
 Doomed doom(io::Store& store, const Settings& settings, const Erase& request) {
@@ -31,6 +34,12 @@ Doomed doom(io::Store& store, const Settings& settings, const Erase& request) {
       doomed.shared_threads.push_back(std::move(thread));
     }
   }
+  if (doomed.shared_threads.empty()) return doomed;
+  store.scan(*key, 0, Native::type, [&](const Event& event) {
+    if (const auto* native = event.as<Native>(); native->method == codex::review_started)
+      doomed.reviewed.insert(JsonView(native->params.text)["threadId"].text());
+    return true;
+  });
   return doomed;
 }
 
@@ -58,7 +67,7 @@ class Eraser : public Steps<Eraser> {
               },
               self_.callback(next([this](Doomed& doomed) {
                 doomed_ = std::move(doomed);
-                doomed_.ownership ? delete_next_thread() : finish(false);
+                doomed_.ownership ? find_reviewer_threads() : finish(false);
               })));
         },
         [](const Inbound&) {},
@@ -72,6 +81,26 @@ class Eraser : public Steps<Eraser> {
   void give_up(const Error& error) { finish(error); }
 
  private:
+  void find_reviewer_threads() {
+    if (doomed_.reviewed.empty()) return delete_next_thread();
+    self_.offload(
+        services_.blocking,
+        [settings = &services_.settings, own = doomed_.shared_threads,
+         reviewed = doomed_.reviewed] {
+          auto all = own;
+          for (const auto& thread : own) {
+            const auto home = launch::home_at(*settings, thread.home).files;
+            for (auto& id : launch::reviewer_threads(home, reviewed))
+              all.push_back({std::move(id), thread.home});
+          }
+          return all;
+        },
+        next([this](std::vector<io::StoredThread>& all) {
+          doomed_.shared_threads = std::move(all);
+          delete_next_thread();
+        }));
+  }
+
   void delete_next_thread() {
     if (doomed_.shared_threads.empty()) return remove_data();
     const auto thread = doomed_.shared_threads.back();
