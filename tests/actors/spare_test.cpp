@@ -74,17 +74,25 @@ TEST_CASE_METHOD(Spares, "a spare that is still starting is taken too") {
   CHECK(outcome("early").status == TurnStatus::completed);
 }
 
-TEST_CASE_METHOD(Spares, "a session sees nothing of a spare's rehearsal") {
+TEST_CASE_METHOD(Spares, "a spare that waits stores its thread, and starts no turn") {
   auto& spare = earn();
   advance(1s);
-  CHECK(spare.count("thread/name/set") == 1);
+  CHECK(spare.count("thread/inject_items") == 1);
+  CHECK(spare.count("turn/start") == 0);
+  CHECK(&arrive() == &spare);
+}
+
+TEST_CASE_METHOD(Spares, "a session sees nothing of a spare's rehearsal") {
+  spare_inputs->thread.reset();
+  auto& spare = earn();
+  advance(1s);
   CHECK(spare.count("turn/start") == 1);
   CHECK(&arrive() == &spare);
-  spare.say("rehearsed", "thread-2");
-  spare.complete("failed", "thread-2");
+  spare.say("rehearsed");
+  spare.complete("failed");
   CHECK(outline(events(last)) == "turn.queued turn.started");
   CHECK(spare.count("thread/delete") == 1);
-  spare.complete();
+  spare.complete("completed", "thread-2");
   CHECK(outcome(last).status == TurnStatus::completed);
 }
 

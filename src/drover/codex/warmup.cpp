@@ -6,7 +6,7 @@ namespace {
 
 // A session's own ids are numbers.
 constexpr const char* start_id = "start";
-constexpr const char* name_id = "name";
+constexpr const char* prime_id = "prime";
 constexpr const char* turn_id = "turn";
 constexpr const char* end_id = "end";
 
@@ -38,11 +38,10 @@ Warmup::Warmup(Multiplexer& wire, Plan plan, Lease keeping, Lease rehearsing)
 void Warmup::rehearse() {
   if (handed_over_) return;
   if (started_ && plan_.on_disk) {
-    // The one way to have Codex store a thread without adding to its conversation.
-    naming_ = true;
-    const auto params =
-        JsonWriter().add("threadId", thread_in(*started_)).add("name", "Drover").done();
-    wire_.call(keeping_, name_id, {"thread/name/set", params});
+    // Before any item, Codex stores the thread with its context. This one it then drops.
+    priming_ = true;
+    return wire_.call(keeping_, prime_id,
+                      inject_items(thread_in(*started_), {{R"({"type":"other"})"}}));
   }
   wire_.attach(rehearsing_);
   wire_.call(rehearsing_, start_id, start_rehearsal(plan_.on_disk));
@@ -81,10 +80,8 @@ void Warmup::sift(Lease lease, std::vector<Message>& messages) {
       go_on_rehearsing(message);
     } else if (message.is_reply() && message.id == start_id) {
       started_ = std::move(message);
-    } else if (message.is_reply() && message.id == name_id) {
-      naming_ = false;
-    } else if (message.method == "thread/name/updated") {
-      continue;
+    } else if (message.is_reply() && message.id == prime_id) {
+      priming_ = false;
     } else if (handed_over_) {
       messages.push_back(std::move(message));
     } else if (early_.size() < max_early_messages) {
@@ -95,7 +92,7 @@ void Warmup::sift(Lease lease, std::vector<Message>& messages) {
 
 std::vector<Message> Warmup::take_messages() {
   if (!handed_over_) return {};
-  if (started_ && !naming_ && !asked_as_.empty()) {
+  if (started_ && !priming_ && !asked_as_.empty()) {
     started_->id = std::exchange(asked_as_, {});
     early_.push_back(std::move(*started_));
     started_.reset();

@@ -15,9 +15,8 @@ class Warmup {
   /// Both leases must be unused. The first holds the session's thread until `hand_over`.
   Warmup(Multiplexer& wire, Plan plan, Lease keeping, Lease rehearsing);
 
-  /// Does what Codex would otherwise do in the session's first turn: it creates the thread's file,
-  /// and the databases that only a turn opens. That takes a turn, on a thread and a provider that
-  /// lead nowhere.
+  /// Does what Codex would otherwise do in the session's first turn. It stores the session's
+  /// thread; with none to store, it runs a turn on a thread and a provider that lead nowhere.
   void rehearse();
 
   /// Takes the place of attaching the session's lease.
@@ -42,7 +41,7 @@ class Warmup {
   Lease keeping_;
   Lease rehearsing_;
   bool handed_over_ = false;
-  bool naming_ = false;
+  bool priming_ = false;
   std::string rehearsal_;  ///< Its thread.
   std::string asked_as_;   ///< The id of the session's `thread/start`.
   std::optional<Message> started_;

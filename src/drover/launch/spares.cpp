@@ -6,6 +6,7 @@
 #include <drover/messages/text.hpp>
 
 #include <fcntl.h>
+#include <fmt/chrono.h>
 #include <sys/file.h>
 
 namespace drover::launch {
@@ -18,7 +19,8 @@ constexpr std::size_t max_skill_files = 512;
 
 std::optional<std::string> thread_inputs(const Settings& settings, const fs::path& cwd,
                                          const fs::path& user_home) {
-  std::string seen;
+  // A thread's context has the date.
+  auto seen = fmt::format("{:%F}", fmt::localtime(std::time(nullptr)));
   std::vector<fs::path> skills{"/etc/codex/skills", user_home / ".agents/skills"};
   std::error_code absent;
   for (const auto& entry : project_trust(settings, cwd)) {
@@ -65,6 +67,8 @@ SpareInputs spare_inputs(const Settings& settings, const Environment& environmen
                             io::file_identity("/etc/codex/requirements.toml"))};
   // Such a thread would also start MCP servers and hooks for a session that may never come.
   if (reaches_out || names_files(choices.given.config)) return inputs;
+  // This sandbox comes with each turn, and Codex would tell the model of a change.
+  if (choices.sandbox == Sandbox::external) return inputs;
   const auto own_home = variable(choices.given.env, "HOME");
   inputs.thread = thread_inputs(settings, choices.cwd,
                                 own_home.empty() ? variable(environment, "HOME") : own_home);
