@@ -22,7 +22,7 @@ Html escaped(std::string_view text);
 /// Fills in `pattern`, which is markup. Of the values, only `Html` is.
 template <class... Values>
 Html html(std::string_view pattern, const Values&... values) {
-  const auto safe = []<class Value>(const Value& value) {
+  [[maybe_unused]] const auto safe = []<class Value>(const Value& value) {
     if constexpr (std::same_as<Value, Html>) {
       return value.text;
     } else if constexpr (std::is_arithmetic_v<Value>) {

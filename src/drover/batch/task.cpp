@@ -36,7 +36,7 @@ std::vector<std::string> list_of(const json::value& given, std::string_view key)
 std::size_t count_of(const json::value& given, std::string_view key, std::size_t most) {
   const auto value = given.is_string() ? parse_value(trim(given.as_string())) : given;
   const auto number = value.is_number() ? value.to_number<double>() : 0;
-  if (!(number >= 1 && number <= static_cast<double>(most)) || number != std::floor(number)) {
+  if (number < 1 || number > static_cast<double>(most) || number != std::floor(number)) {
     refuse(fmt::format("`{}` must be a whole number from 1 to {}, not {}", key, most,
                        json::serialize(given)));
   }

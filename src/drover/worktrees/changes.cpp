@@ -1,6 +1,8 @@
 #include <drover/worktrees/changes.hpp>
 #include <drover/worktrees/listing.hpp>
 
+#include <algorithm>
+
 namespace drover::worktrees {
 namespace {
 

@@ -66,7 +66,7 @@ Listing Record::list() const {
 Git Record::repository() const { return Git::in("/").with("GIT_DIR", common_dir()); }
 
 std::optional<std::string> Record::tip() const {
-  const auto loose = first_line(common_dir() / ref());
+  auto loose = first_line(common_dir() / ref());
   if (loose.size() >= 40 && loose.find_first_not_of("0123456789abcdef") == std::string::npos)
     return loose;
   const auto found = repository().ask({"rev-parse", "--quiet", "--verify", ref()});
