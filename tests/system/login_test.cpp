@@ -173,3 +173,10 @@ TEST_CASE_METHOD(Login, "a login that cannot be refreshed fails the turn, and is
   CHECK(code_of(only<TurnFinished>(turn("hello", options))) == ErrorCode::authentication_error);
   CHECK(contents(file) == before);
 }
+
+TEST_CASE_METHOD(Login, "a token that is repeated is neither shown nor stored, even a new one") {
+  options.insert(options.end(), {"--sandbox", "full-access", "--set", "session.history=journal"});
+  const auto seen = answer(running("cat ~/.codex/auth.json"), options);
+  CHECK_THAT(seen, Contains("[redacted]") && !Contains("made-up-refresh") && !Contains("e30."));
+  CHECK(files_holding(state, "made-up-refresh").empty());
+}

@@ -1,6 +1,7 @@
 #include <drover/actors/event_ring.hpp>
 #include <drover/actors/protocol.hpp>
 #include <drover/history/lookup.hpp>
+#include <drover/launch/login.hpp>
 
 #include <fmt/core.h>
 
@@ -91,7 +92,7 @@ class Stream {
         [this](Publish& publish) {
           // Choices change only between turns.
           if (publish.events.empty() || publish.events.front().as<TextDelta>() == nullptr)
-            choices_ = session_->choices.get();
+            choices_ = login_secrets_.added_to(session_->choices.get());
           for (auto& event : publish.events) add(std::move(event));
           for (auto& note : publish.notes) add_note(std::move(note));
           if (commits_.empty() || held_bytes_ > max_held_bytes) commit();
@@ -160,7 +161,7 @@ class Stream {
     auto promise = self_.promise<RecordTurn>();
     if (failure_) return promise.deliver(*failure_);
     auto& [prompt, turn, refusal] = record;
-    choices_ = session_->choices.get();
+    choices_ = login_secrets_.added_to(session_->choices.get());
     secrets().redact(prompt.text);
     if (turns_.contains(turn)) return answer_repeat(std::move(record), std::move(promise));
     if (refusal) return promise.deliver(*refusal);
@@ -326,6 +327,7 @@ class Stream {
 
   Self& self_;
   SessionHandle session_;
+  launch::LoginSecrets login_secrets_;
   SharedChoices choices_ = session_->choices.get();
   std::shared_ptr<Writer> writer_;
   std::set<TurnId> turns_;

@@ -37,7 +37,11 @@ void Journal::drain() {
   while (!queue_.empty()) {
     hurry_.wait_until(lock, last_commit_ + pace_.relaxed, [this] { return urgent_; });
     hurry_.wait_until(lock, last_commit_ + pace_.urgent, [] { return false; });
-    last_commit_ = std::chrono::steady_clock::now();
+    // After a lull a few need not wait, such as those between a new session and its first turn.
+    constexpr int burst = 4;
+    const auto now = std::chrono::steady_clock::now();
+    last_commit_ =
+        urgent_ ? std::max(last_commit_ + pace_.urgent, now - burst * pace_.urgent) : now;
     urgent_ = false;
     auto group = std::exchange(queue_, {});
     lock.unlock();
