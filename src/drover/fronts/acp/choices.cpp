@@ -89,10 +89,6 @@ bool presets_review(const Presets& presets, const SessionSettings& stored, const
 
 }  // namespace
 
-std::string variable(const std::string& name) {
-  return std::string(trim(io::current_environment()[name]));
-}
-
 Mode read_mode(std::string_view name) { return read_name<Mode>(name, "mode"); }
 
 Policy read_policy(std::string_view name) { return read_name<Policy>(name, "approval policy"); }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <drover/messages/variable.hpp>
 // Modes and config options, and the session settings that they come to.
 
 #include <drover/messages/model.hpp>
@@ -23,9 +24,6 @@ constexpr auto names_of(Policy /*tag*/) {
 /// Throw `invalid_input`, naming the choices.
 Mode read_mode(std::string_view name);
 Policy read_policy(std::string_view name);
-
-/// One of this process's; empty if it is not set.
-std::string variable(const std::string& name);
 
 /// What the operator has chosen for every session.
 struct Presets {

@@ -26,7 +26,7 @@ acp::Presets presets_from(const Setup& setup, const CommonOptions& common,
       io::log_info(fmt::format("--codex-home: these have no effect: {}", fmt::join(unused, ", ")));
   }
   // codex-acp's variable, which platforms set already.
-  const auto initial_mode = acp::variable("INITIAL_AGENT_MODE");
+  const auto initial_mode = variable("INITIAL_AGENT_MODE");
   if (options.mode) {
     presets.mode = acp::read_mode(*options.mode);
   } else if (!initial_mode.empty() && !setup.given().sandbox) {

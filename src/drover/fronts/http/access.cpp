@@ -2,6 +2,7 @@
 #include <drover/io/cipher.hpp>
 #include <drover/io/files.hpp>
 #include <drover/messages/text.hpp>
+#include <drover/messages/variable.hpp>
 
 #include <fmt/core.h>
 #include <fnmatch.h>
@@ -14,11 +15,6 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::size_t max_token_bytes = 4096;
-
-std::string variable(const std::string& name) {
-  const char* value = secure_getenv(name.c_str());
-  return std::string(trim(value != nullptr ? value : ""));
-}
 
 std::vector<fs::path> real_roots(std::vector<fs::path> roots) {
   for (auto& root : roots) {
