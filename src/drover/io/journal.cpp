@@ -1,5 +1,7 @@
 #include <drover/io/journal.hpp>
 
+#include <algorithm>
+
 namespace drover::io {
 
 void Journal::when_ready(Job job) {
