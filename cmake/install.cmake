@@ -1,6 +1,6 @@
 include(CMakePackageConfigHelpers)
 
-set(layers messages codex io launch history worktrees actors supervisors engine)
+set(layers messages codex fleet io launch history worktrees actors supervisors engine)
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/drover)
 
 set_target_properties(drover_engine PROPERTIES EXPORT_NAME drover)

@@ -13,7 +13,8 @@ drover_program(drover-tests ${sources} PCH test
   USE drover_test_main drover_batch drover_scripted Boost::json Catch2::Catch2 SQLiteCpp)
 target_include_directories(drover-tests PRIVATE .)
 target_compile_definitions(drover-tests PRIVATE
-  DROVER_SOURCE_DIR="${PROJECT_SOURCE_DIR}" DROVER_BINARY_DIR="${PROJECT_BINARY_DIR}")
+  DROVER_SOURCE_DIR="${PROJECT_SOURCE_DIR}" DROVER_BINARY_DIR="${PROJECT_BINARY_DIR}"
+  DROVER_SANITIZED=$<IF:$<BOOL:${DROVER_SANITIZE}>,true,false>)
 target_compile_options(drover-tests PRIVATE -O0)
 target_compile_options(drover_pch_test PRIVATE -O0)
 add_dependencies(drover-tests drover drover-scripted-codex drover-measure
@@ -57,6 +58,8 @@ add_test(NAME package_test
 add_test(NAME chaos_test COMMAND ${PROJECT_SOURCE_DIR}/bench/chaos 80)
 add_test(NAME round_trip_test COMMAND drover-round-trip 2)
 add_test(NAME load_test COMMAND drover-load 20 20 1)
+add_test(NAME queue_test COMMAND drover-queue 1000)
+add_test(NAME rate_test COMMAND drover-limits 4)
 add_test(NAME wake_test COMMAND drover-wake 2)
 add_test(NAME warm_test COMMAND drover-warm 1)
 set_tests_properties(chaos_test PROPERTIES ENVIRONMENT DROVER_BUILD=${PROJECT_BINARY_DIR} TIMEOUT 600)

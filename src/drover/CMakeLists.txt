@@ -2,6 +2,7 @@
 drover_layer(messages messages PCH std
   USE Boost::json OpenSSL::Crypto simdjson::simdjson tomlplusplus::tomlplusplus valijson)
 drover_layer(codex codex PCH std LINK drover_messages USE Boost::json)
+drover_layer(fleet fleet PCH std LINK drover_messages)
 drover_layer(io io PCH std LINK drover_messages
   USE Boost::headers Boost::url Boost::filesystem LibArchive::LibArchive OpenSSL::SSL SQLiteCpp spdlog::spdlog Threads::Threads
   EXCEPT io/keeper.cpp)
@@ -25,7 +26,7 @@ set_source_files_properties(launch/embedded.cpp PROPERTIES
 drover_layer(history history PCH std LINK drover_launch)
 drover_layer(worktrees worktrees PCH std LINK drover_launch)
 
-drover_layer(actors actors PCH caf LINK drover_history CAF::core)
+drover_layer(actors actors PCH caf LINK drover_fleet drover_history CAF::core)
 drover_layer(supervisors supervisors PCH caf LINK drover_actors USE Boost::json)
 drover_layer(engine engine PCH caf LINK drover_supervisors drover_worktrees USE Boost::json)
 add_library(drover::drover ALIAS drover_engine)

@@ -3,7 +3,7 @@ import { existsSync, readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
 import { Validator } from "@seriousme/openapi-schema-validator";
-import { assertGapless, callWeather, description, exercised, serve, token, weather } from "./server.js";
+import { assertGapless, callWeather, Client, description, exercised, serve, spentEndpoint, token, weather } from "./server.js";
 import { eventually, inWorld, root, script } from "./world.js";
 
 const dot = "data:image/png;base64,iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg==";
@@ -195,6 +195,32 @@ test("metrics, the tree and the log tell of a Codex that died", inWorld(async (w
   await eventually(() => api.child.errors.includes("turn failed"));
   const log = api.child.errors.trim().split("\n").map((line) => JSON.parse(line));
   assert.ok(log.some(({ message, session, turn }) => message === "turn completed" && session === "s" && turn === "t"));
+}));
+
+test("a quota shows in the API and the metrics, and budgets hold for a tenant", inWorld(async (world) => {
+  const { resets, options } = await spentEndpoint();
+  const budgets = ['prices={"*"={input=2,output=10}}', "session.budget.turn.steps=5", 'server.tenants.a={token_env="A",budget={cost=0.0005}}'];
+  const api = await serve(world, [...options, ...budgets.flatMap((setting) => ["--set", setting])], { DROVER_TOKEN: token, A: "made-up-token-of-tenant-a" });
+  await api.ok("PUT", "s", { endpoint: "spent", priority: -1, budget: { turn: { steps: 4 } } });
+  await api.ok("PUT", "s/turns/t", { prompt: "hello" });
+  const endpoint = await eventually(async () => (await api.ok("GET", "/v1/endpoints")).endpoints.find(({ waiting, state }) => state === "paused" && waiting === 1));
+  const time = new Date(resets * 1000).toISOString();
+  assert.deepEqual([endpoint.resets, endpoint.quota], [time, [{ name: "primary", used_percent: 100, minutes: 300, resets: time }]]);
+  await eventually(async () => (await api.stored("s")).some((event) => event.kind === "paused" && event.resets === time));
+  const metrics = await api.ok("GET", "/metrics");
+  assert.match(metrics, /^drover_endpoint_state{endpoint="spent",state="paused"} 1$/m);
+  assert.match(metrics, /^drover_quota_used_ratio{endpoint="spent",window="primary"} 1$/m);
+
+  const tenant = new Client(api.url, "made-up-token-of-tenant-a");
+  assert.equal(await tenant.refusal("PUT", "wide", { budget: { turn: { steps: 6 } } }), "403 forbidden");
+  const ends = [];
+  for (const session of ["x", "y", "z"]) {
+    await tenant.ok("PUT", session, { group: "g" });
+    const { cost, error } = await tenant.turn(session, "t", "hello");
+    ends.push(cost ?? error.message);
+    await tenant.ok("DELETE", session);
+  }
+  assert.deepEqual(ends, [0.0003, 0.0003, "the tenant has reached its budget of cost: 0.0006 of 0.0005"]);
 }));
 
 test("the curl and Python examples stream a turn and answer a host tool", inWorld(async (world) => {

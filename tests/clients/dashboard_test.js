@@ -4,7 +4,7 @@ import { existsSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
 import { chromium } from "playwright-core";
-import { serve, token } from "./server.js";
+import { serve, spentEndpoint, token } from "./server.js";
 import { eventually, inWorld, script } from "./world.js";
 
 /** Runs `body` with a page, which may ask nobody but the server for anything, and may have no fault. */
@@ -39,8 +39,8 @@ async function portray(api, page, path) {
 
 const shows = (page, selector, text) => page.locator(selector, { hasText: text }).first().waitFor();
 
-test("it shows the fleet, a transcript with commands and diffs, the inbox and the tree", inWorld(async (world) => {
-  const api = await serve(world);
+test("it shows the fleet, a transcript with commands and diffs, the inbox, quotas and the tree", inWorld(async (world) => {
+  const api = await serve(world, (await spentEndpoint()).options);
   writeFileSync(join(world.workspace, "retry.py"), "def delay(attempt):\n    return 2 ** attempt\n");
   const patch = "*** Begin Patch\n*** Update File: retry.py\n@@\n def delay(attempt):\n-    return 2 ** attempt\n+    return min(2 ** attempt, 30)\n*** End Patch";
   const start = async (id, settings, ...steps) => {
@@ -51,6 +51,7 @@ test("it shows the fleet, a transcript with commands and diffs, the inbox and th
   await start("release-notes", { approvals: { default: "ask" } }, { run: "touch CHANGES.md" });
   await start("migrate-db", {}, { status: 400, body: "no such model" });
   await start("fix-flaky-test", { group: "other" }, { say: "Working", hang: true });
+  await start("translate-docs", { endpoint: "spent" }, { say: "Later." });
   await api.ok("GET", "cap-backoff/turns/t?wait=90");
 
   await browse(world, api, async (page) => {
@@ -60,7 +61,8 @@ test("it shows the fleet, a transcript with commands and diffs, the inbox and th
     await shows(page, "#transcript .call", "grep -n attempt retry.py");
     await shows(page, "#transcript .result", "1:def delay");
     await shows(page, "#transcript .added", "min(2 ** attempt, 30)");
-    for (const state of ["running", "waiting", "failed", "idle"]) await shows(page, `.tile[data-state=${state}] strong`, /^1$/);
+    for (const [state, count] of Object.entries({ running: 2, waiting: 1, failed: 1, idle: 1 })) await shows(page, `.tile[data-state=${state}] strong`, RegExp(`^${count}$`));
+    await shows(page, "#endpoints [data-key=spent]", /paused.*until.*100% of 5 h, resets/);
     await shows(page, "#tokens-rate", /^[1-9]/);
     assert.ok((await page.locator("#turns-chart path").boundingBox()).height > 10);
 

@@ -43,6 +43,16 @@ export async function serve(world, args = [], env = { DROVER_TOKEN: token }) {
   return Object.assign(new Client(await child.url(), token), { child });
 }
 
+/** Starts an endpoint whose quota resets in an hour, and gives the options that name it `spent`. */
+export async function spentEndpoint() {
+  const resets = Math.floor(Date.now() / 1000) + 3600;
+  const headers = { "x-codex-primary-used-percent": 100, "x-codex-primary-window-minutes": 300, "x-codex-primary-reset-at": resets, connection: "close" };
+  const server = http.createServer((request, response) =>
+    request.resume().on("end", () => response.writeHead(429, headers).end(JSON.stringify({ error: { type: "usage_limit_reached", resets_at: resets } }))));
+  await once(server.listen(0, "127.0.0.1").unref(), "listening");
+  return { resets, options: ["--set", `endpoints.spent.url=http://127.0.0.1:${server.address().port}/v1`] };
+}
+
 export class Client {
   constructor(url, bearer) {
     this.url = url;

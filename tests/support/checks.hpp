@@ -26,11 +26,7 @@ using Catch::Contains;
 using Events = std::vector<Event>;
 using Strings = std::vector<std::string>;
 
-#ifdef __SANITIZE_ADDRESS__
-inline constexpr bool is_sanitized = true;
-#else
-inline constexpr bool is_sanitized = false;
-#endif
+inline constexpr bool is_sanitized = DROVER_SANITIZED;
 
 /// The error that `work` throws.
 template <class Work>

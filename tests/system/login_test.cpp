@@ -127,7 +127,7 @@ struct Login : World {
       CHECK(finished.exit.code == 0);
       CHECK(std::ranges::count_if(lines_of(finished.output), [](const std::string& line) {
               return line.find("Scripted answer 3 to: three") != std::string::npos;
-            }) == static_cast<std::ptrdiff_t>(sessions / 2));
+            }) == sessions / 2);
       CHECK_THAT(finished.output + finished.exit.errors,
                  !Contains("made-up-refresh") && !Contains("e30."));
     }

@@ -7,7 +7,8 @@ namespace {
 
 Strings without_retries() {
   return {"--set",
-          "session.config.model_providers.drover={request_max_retries=0,stream_max_retries=0}"};
+          "session.config.model_providers.drover={request_max_retries=0,stream_max_retries=0}",
+          "--set", "timeouts.paused=0.05"};
 }
 
 }  // namespace

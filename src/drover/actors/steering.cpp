@@ -116,6 +116,11 @@ void Steering::send_stored() {
   }
 }
 
+void Steering::take_back() {
+  disconnect();
+  for (auto& input : open_) input.state = State::stored;
+}
+
 bool Steering::settle(const InputReceipt& receipt) {
   const auto input = find(receipt.id);
   if (input == open_.end()) return false;

@@ -22,6 +22,9 @@ class Steering {
   void connect(std::string thread, std::string codex_turn);
   void disconnect() { codex_turn_.clear(); }
 
+  /// Codex has failed the turn, and dropped those that it had not applied. They are sent again.
+  void take_back();
+
   /// Publishes the receipt if its input still waits for one, and tells whether it did.
   bool settle(const InputReceipt& receipt);
 

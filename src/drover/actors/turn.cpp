@@ -33,6 +33,7 @@ class Turns {
   caf::behavior make_behavior() {
     return {
         [this](Inbound& inbound) { runner_.receive(std::move(inbound)); },
+        [this](const Dispatched& answer) { runner_.receive(answer); },
         [this](SubmitTurn& submit) {
           enqueue(self_.promise<SubmitTurn>(), submit.turn, attempt([&] {
                     const auto prompt = checked(std::move(submit.prompt));
@@ -42,7 +43,7 @@ class Turns {
         },
         [this](const CompactSession& request) {
           enqueue(self_.promise<CompactSession>(), request.turn, attempt([&] {
-                    require(next_settings(), Feature::compaction);
+                    require(next_choices()->given, Feature::compaction);
                     return codex::Work{.compaction = true};
                   }));
         },
@@ -63,6 +64,7 @@ class Turns {
           retiring_ = true;
           advance();
         },
+        [this](const OverBudget& news) { runner_.receive(news); },
         [this](LongWait wait) { runner_.park(wait.calls); },
         [this](LeaseLost& lost) { runner_.receive(std::move(lost)); },
     };
@@ -78,12 +80,12 @@ class Turns {
     for (auto& promise : std::exchange(promises, {})) promise.deliver(result);
   }
 
-  SessionSettings next_settings() const {
-    return (next_choices_ ? next_choices_ : session_->choices.get())->given;
+  SharedChoices next_choices() const {
+    return next_choices_ ? next_choices_ : session_->choices.get();
   }
 
   void refuse_schema_with_fences() const {
-    if (transport_of(next_settings()) != ToolTransport::fence) return;
+    if (transport_of(next_choices()->given) != ToolTransport::fence) return;
     throw Failure(ErrorCode::unsupported,
                   "an output schema leaves the model no way to call tools in fences");
   }

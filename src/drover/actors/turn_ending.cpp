@@ -23,9 +23,13 @@ void TurnRunner::finish(TurnFinished outcome) {
   steering_.end(false);
   fences_.drop();
   requests_.forget();
-  parking_ = false;
+  parking_ = letting_go_ = false;
+  meter_.stop();
   outcome_ = std::move(outcome);
   add_usage(outcome_.usage, progress_.usage);
+  outcome_.cost = meter_.cost(outcome_.usage);
+  const auto exceeded = std::exchange(exceeded_, {});
+  if (outcome_.status == TurnStatus::interrupted && !outcome_.error) outcome_.error = exceeded;
   self_.ask(session_->receipts, SettleTools{}, [this](const auto&) { complete_outcome(); });
 }
 
@@ -62,6 +66,9 @@ void TurnRunner::complete_outcome() {
 
 void TurnRunner::conclude() {
   publish(*session_, std::exchange(turn_, {}).id, std::exchange(outcome_, {}));
+  clearance_.end_turn(link_.state() == ThreadLink::State::open);
+  work_ = {};
+  progress_ = {};
   enter(Phase::idle);
   on_change_({});
 }

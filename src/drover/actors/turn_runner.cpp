@@ -31,14 +31,9 @@ TurnRunner::TurnRunner(Self& self, SessionHandle session,
       watchdog_(
           self, session_,
           {[this] { return translator_.waits_for_tool() || requests_.any_open(); },
-           [this] { look_for_lost_ending(); }, [this](const Error& error) { abandon(error); }}) {}
-
-template <class Handler>
-auto TurnRunner::in_this_phase(Handler handler) {
-  return [this, handler, count = phase_count_](auto... arguments) {
-    if (count == phase_count_) handler(std::move(arguments)...);
-  };
-}
+           [this] { look_for_lost_ending(); }, [this](const Error& error) { abandon(error); }}),
+      clearance_(self, session_),
+      meter_(self, session_) {}
 
 void TurnRunner::enter(Phase phase) {
   phase_ = phase;
@@ -47,25 +42,28 @@ void TurnRunner::enter(Phase phase) {
 
 void TurnRunner::run(Turn turn) {
   turn_ = std::move(turn);
-  progress_ = {};
+  progress_ = {.has_started = turn_.cut_off};
+  work_ = turn_.work;
   fences_.begin_turn();
-  if (!turn_.cut_off) publish(*session_, turn_.id, TurnStarted{});
   if (!turn_.work.compaction) steering_.begin(turn_.id);
-  if (link_.state() == ThreadLink::State::open) return start(turn_.work);
-  if (turn_.cut_off) return recover({});
-  enter(Phase::opening);
-  open_link();
+  enter(Phase::queued);
+  meter_.begin_turn(turn_.id, in_this_phase([this](const Result<Done>& allowed) {
+                      if (!allowed.ok()) return refuse(allowed.error());
+                      turn_.cut_off ? recover({}) : queue();
+                    }));
 }
 
 void TurnRunner::open_link() {
   translator_ = {};
+  clearance_.begin_thread();
   link_.open({turn_.cut_off ? turn_.id : TurnId{}, crashes_});
 }
 
 void TurnRunner::on_opened(OpenedThread opened) {
   if (opened.notice) publish(*session_, turn_.id, *opened.notice);
+  meter_.begin_thread(opened.model);
   if (phase_ != Phase::opening) return on_change_({});
-  opened.continuation ? go_on(std::move(*opened.continuation)) : start(turn_.work);
+  opened.continuation ? go_on(std::move(*opened.continuation)) : queue();
 }
 
 void TurnRunner::go_on(history::Continuation continuation) {
@@ -87,28 +85,34 @@ void TurnRunner::go_on(history::Continuation continuation) {
     tell(session_->stream, Publish{{}, {io::Attempt{turn_.id}}});
     return finish({TurnStatus::completed, std::move(*continuation.answer)});
   }
-  start(continuation.from_prompt ? turn_.work
-                                 : codex::Work{.output_schema = turn_.work.output_schema});
+  work_ = continuation.from_prompt ? turn_.work
+                                   : codex::Work{.output_schema = turn_.work.output_schema};
+  queue();
 }
 
 /// Codex gets no turn that the journal does not show as started, or a crash could hide its work.
-void TurnRunner::start(codex::Work work) {
+void TurnRunner::start() {
   enter(Phase::recording);
-  self_.ask(session_->stream, Flush{},
-            in_this_phase([this, work = std::move(work)](const Result<Done>& recorded) {
-              if (!recorded.ok()) return finish(failed_turn(recorded.error()));
-              enter(Phase::starting);
-              turn_.cut_off = true;
-              link_.mark_used();
-              self_.ask(
-                  session_->rpc,
-                  Call{codex::start_turn(link_.thread(), work, session_->choices.get()->sandbox)},
-                  [this](Result<RawJson> reply) {
-                    on_accepted(
-                        reply, reply.ok() ? JsonView(reply.value().text)["turn"]["id"].text() : "");
-                    read_inbox();
-                  });
-            }));
+  meter_.start(in_this_phase([this](const Result<Done>& allowed) {
+    if (!allowed.ok()) return refuse(allowed.error());
+    self_.ask(session_->stream, Flush{}, in_this_phase([this](const Result<Done>& recorded) {
+                recorded.ok() ? send_work() : refuse(recorded.error());
+              }));
+  }));
+}
+
+void TurnRunner::send_work() {
+  enter(Phase::starting);
+  turn_.cut_off = true;
+  link_.mark_used();
+  clearance_.begin_attempt();
+  self_.ask(session_->rpc,
+            Call{codex::start_turn(link_.thread(), work_, session_->choices.get()->sandbox)},
+            [this](Result<RawJson> reply) {
+              on_accepted(reply,
+                          reply.ok() ? JsonView(reply.value().text)["turn"]["id"].text() : "");
+              read_inbox();
+            });
 }
 
 void TurnRunner::on_accepted(const Result<RawJson>& reply, const std::string& codex_turn) {
@@ -171,10 +175,13 @@ io::Job TurnRunner::hold_inbox() {
 }
 
 void TurnRunner::on_notification(const codex::Message& message) {
+  if (clearance_.observe(message)) return;
   requests_.observe(message);
+  meter_.observe(message);
   const auto signal = translator_.translate(message);
   const bool has_begun = signal != Signal::none && signal != Signal::foreign_turn;
   if (has_begun && phase_ == Phase::accepted) on_started();
+  if (signal != Signal::ended) enforce_budget();
   switch (signal) {
     case Signal::none:
       return;
@@ -251,16 +258,18 @@ void TurnRunner::read_lost_ending() {
 
 void TurnRunner::on_ended() {
   const auto fences = translator_.fences();
-  if (!fences.empty()) progress_.text_ids = translator_.text_ids();
+  progress_.text_ids = translator_.text_ids();
   auto outcome = translator_.end();
   publish_translated();
   const bool calls = outcome.status == TurnStatus::completed && !fences.empty();
-  if (calls && (parking_ || turn_.cancelled))
+  if (calls && (parking_ || turn_.cancelled || exceeded_))
     outcome = {.status = TurnStatus::interrupted, .usage = outcome.usage};
   if (parking_ && outcome.status == TurnStatus::interrupted) {
     add_usage(progress_.usage, outcome.usage);
     return abandon({ErrorCode::closed, "the turn waits for an approval"});
   }
+  if (outcome.error && !parking_ && try_again(*outcome.error))
+    return add_usage(progress_.usage, outcome.usage);
   steering_.end(true);
   if (progress_.failures == 0) crashes_ = 0;
   if (turn_.cancelled || outcome.status == TurnStatus::interrupted)
@@ -276,7 +285,9 @@ void TurnRunner::call_fenced(const std::vector<codex::Fence>& fences) {
   steering_.begin(turn_.id);
   fences_.run(turn_.id, fences, in_this_phase([this](Result<codex::Work> results) {
                 if (parking_) return;
-                results.ok() ? start(results.value()) : finish(failed_turn(results.error()));
+                if (!results.ok()) return finish(failed_turn(results.error()));
+                work_ = std::move(results.value());
+                start();
               }));
 }
 
@@ -290,6 +301,7 @@ void TurnRunner::on_lease_lost(const LeaseLost& lost) {
   steering_.disconnect();
   cancel_deadline_ = {};
   const bool was_parking = std::exchange(parking_, false);
+  const bool was_let_go = std::exchange(letting_go_, false);
   const auto failure = link_.take_failure();
   if (phase_ == Phase::idle) return on_change_(failure);
   if (phase_ == Phase::finishing) return;
@@ -303,6 +315,8 @@ void TurnRunner::on_lease_lost(const LeaseLost& lost) {
     return finish(std::move(outcome));
   }
   if (was_parking) return recover({});
+  if (was_let_go) return queue();
+  if (cause.code == ErrorCode::connection_failed && try_again(cause)) return;
   // Where Codex has not been given the turn, trying again repeats nothing.
   const bool may_go_on =
       !turn_.cut_off || session_->choices.get()->given.recovery != Recovery::fail;
@@ -331,11 +345,10 @@ void TurnRunner::park(std::size_t waiting_calls) {
 void TurnRunner::recover(Duration delay) {
   enter(Phase::recovering);
   watchdog_.stop();
+  meter_.stop();
+  clearance_.stand_aside();
   self_.ask(session_->receipts, SettleTools{false}, in_this_phase([this, delay](const auto&) {
-              backoff_ = self_.after(delay, in_this_phase([this] {
-                                       enter(Phase::opening);
-                                       open_link();
-                                     }));
+              backoff_ = self_.after(delay, in_this_phase([this] { queue(); }));
             }));
 }
 
@@ -370,6 +383,7 @@ void TurnRunner::publish_translated() {
   auto [events, history] = translator_.take_output();
   if (events.empty() && history.empty()) return;
   for (auto& event : events) {
+    if (const auto* step = event.as<StepFinished>()) meter_.charge(*step);
     auto* result = std::get_if<ToolResult>(&event.body);
     if (result != nullptr && requests_.holds(result->id)) result->output = not_run;
   }

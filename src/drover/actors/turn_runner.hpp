@@ -1,6 +1,8 @@
 #pragma once
 
+#include <drover/actors/clearance.hpp>
 #include <drover/actors/fence_rounds.hpp>
+#include <drover/actors/meter.hpp>
 #include <drover/actors/server_requests.hpp>
 #include <drover/actors/steering.hpp>
 #include <drover/actors/thread_link.hpp>
@@ -43,10 +45,13 @@ class TurnRunner {
 
   void receive(Inbound inbound);
   void receive(LeaseLost lost);
+  void receive(const Dispatched& answer);
+  void receive(const OverBudget& news);
 
  private:
   enum class Phase : std::uint8_t {
     idle,
+    queued,      ///< Waits for its budget to be checked, and for the dispatcher.
     recovering,  ///< Waits for decisions, and a while, before it opens the thread again.
     opening,     ///< Waits for the thread.
     recording,   ///< Waits for the journal to hold all that came before.
@@ -60,6 +65,7 @@ class TurnRunner {
 
   /// What is kept from one attempt to the next.
   struct Progress {
+    bool has_started = false;
     std::size_t failures = 0;
     std::optional<Usage> usage;
     std::vector<std::string> text_ids;
@@ -67,7 +73,8 @@ class TurnRunner {
 
   void on_opened(OpenedThread opened);
   void go_on(history::Continuation continuation);
-  void start(codex::Work work);
+  void start();
+  void send_work();
   void on_accepted(const Result<RawJson>& reply, const std::string& codex_turn);
   void on_started();
   void read_inbox();
@@ -84,6 +91,13 @@ class TurnRunner {
   void interrupt();
   void abandon(const Error& reason);
 
+  // The waits for a place, an endpoint and a budget are in `turn_admission.cpp`.
+  void queue();
+  void let_go();
+  bool try_again(const Error& error);
+  void enforce_budget();
+  void refuse(const Error& error);
+
   // The end of a turn is in `turn_ending.cpp`.
   void end_with_lease(TurnFinished outcome);
   void finish(TurnFinished outcome);
@@ -95,7 +109,12 @@ class TurnRunner {
 
   /// A handler that does nothing once the phase has moved on.
   template <class Handler>
-  auto in_this_phase(Handler handler);
+  auto in_this_phase(Handler handler) {
+    return [this, handler, count = phase_count_](auto... arguments) {
+      if (count == phase_count_) handler(std::move(arguments)...);
+    };
+  }
+
   void enter(Phase phase);
 
   Self& self_;
@@ -105,6 +124,8 @@ class TurnRunner {
   std::uint64_t phase_count_ = 0;
   Turn turn_;
   Progress progress_;
+  codex::Work work_;  ///< What Codex is given next, or was given last.
+  std::optional<Error> exceeded_;
   TurnFinished outcome_;
   std::string codex_turn_;
   std::size_t crashes_ = 0;  ///< Since the last turn that had none.
@@ -113,6 +134,7 @@ class TurnRunner {
   std::list<std::variant<codex::Message, LeaseLost>> inbox_;
   bool awaiting_receipt_ = false;
   bool parking_ = false;
+  bool letting_go_ = false;
 
   codex::Translator translator_;
   ThreadLink link_;
@@ -120,6 +142,8 @@ class TurnRunner {
   Steering steering_;
   FenceRounds fences_;
   Watchdog watchdog_;
+  Clearance clearance_;
+  Meter meter_;
   Timer cancel_deadline_;
   Timer backoff_;
 };

@@ -27,8 +27,9 @@ struct Choices {
   Sandbox sandbox = Sandbox::workspace_write;
   History history = History::native;
   Provider provider;
-  std::vector<Provider> pool;  ///< Empty, or all that `provider` may be.
-  Secrets secrets;             ///< The engine's, and the session's own.
+  std::vector<Provider> pool;      ///< Empty, or all that `provider` may be.
+  bool has_used_provider = false;  ///< The session's history was made with it.
+  Secrets secrets;                 ///< The engine's, and the session's own.
 };
 
 bool uses_relay(const SessionSettings& settings);

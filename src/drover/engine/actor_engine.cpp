@@ -1,5 +1,6 @@
 #include <drover/engine/actor_engine.hpp>
 #include <drover/io/doorbell.hpp>
+#include <drover/io/free_memory.hpp>
 #include <drover/io/workers.hpp>
 #include <drover/launch/choices.hpp>
 #include <drover/launch/environment.hpp>
@@ -78,6 +79,7 @@ ActorEngine::ActorEngine(caf::actor_system& system, Settings settings, const Ext
                                                       extensions.observer != nullptr);
                      }).value());
   state_->services.observer = extensions.observer;
+  state_->services.free_memory = [] { return io::free_memory(); };
   state_->actors = spawn_engine(system, state_->services, extensions);
 }
 

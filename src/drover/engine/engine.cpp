@@ -212,6 +212,8 @@ void Engine::check(const SessionSettings& settings) const {
 
 std::vector<Model> Engine::models() const { return state_->engine.services().provisioner.models(); }
 
+std::vector<EndpointInfo> Engine::endpoints() const { return state_->call(ListEndpoints{}); }
+
 void Engine::prepare() const { state_->engine.services().provisioner.ready(); }
 
 Session::Session(std::unique_ptr<State> state) : state_(std::move(state)) {}

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <drover/messages/endpoint_info.hpp>
 #include <drover/messages/event.hpp>
 #include <drover/messages/model.hpp>
 #include <drover/messages/prompt.hpp>
@@ -142,6 +143,9 @@ class Engine {
 
   /// The catalog of its Codex, with the default model first.
   std::vector<Model> models() const;
+
+  /// The pauses, limits and quotas of the endpoints that turns have asked for.
+  std::vector<EndpointInfo> endpoints() const;
 
   /// Installs Codex now, if the first turn would have to.
   void prepare() const;

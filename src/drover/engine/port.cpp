@@ -65,6 +65,7 @@ template void Port::send(ForkSession, Then<ForkSession>);
 template void Port::send(DestroySession, Then<DestroySession>);
 template void Port::send(ListChildren, Then<ListChildren>);
 template void Port::send(ListHosts, Then<ListHosts>);
+template void Port::send(ListEndpoints, Then<ListEndpoints>);
 template void Port::send(ListModels, Then<ListModels>);
 
 }  // namespace drover

@@ -41,6 +41,7 @@ void add_reasoning(Account& account, const ReasoningDelta& delta) {
 
 void add_notice(Account& account, const Notice& notice) {
   account.recoveries += notice.kind == "recovered" ? 1 : 0;
+  if (notice.kind == "paused") account.is_paused = true;
   account.reported_calls.insert(notice.calls.begin(), notice.calls.end());
   if (notice.abandoned.empty()) return;
   account.open_reasoning.clear();
@@ -89,6 +90,7 @@ Called* Account::find_call(const std::string& id) {
 }
 
 void Account::add(const Event& event) {
+  if (event.as<Notice>() == nullptr && event.as<Native>() == nullptr) is_paused = false;
   if (const auto* delta = event.as<TextDelta>()) {
     add_text(*this, *delta);
   } else if (const auto* reasoning = event.as<ReasoningDelta>()) {

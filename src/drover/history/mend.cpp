@@ -179,7 +179,8 @@ Resumption resume_turn(const codex::Items& held, Account account, bool ended,
   }
 
   auto mending = mend(held, account);
-  Notice notice{"recovered", "The turn goes on from its finished steps."};
+  Notice notice{account.is_paused ? "resumed" : "recovered",
+                "The turn goes on from its finished steps."};
   notice.abandoned = account.open_reasoning;
   std::ranges::move(mending.abandoned, std::back_inserter(notice.abandoned));
   settle_calls(account, host_tools, next.events, notice.calls);

@@ -1,7 +1,5 @@
 #include <drover/io/journal.hpp>
 
-#include <algorithm>
-
 namespace drover::io {
 
 void Journal::when_ready(Job job) {

@@ -9,6 +9,7 @@
 #include <boost/asio/detached.hpp>
 #include <boost/asio/ip/tcp.hpp>
 #include <boost/asio/ssl.hpp>
+#include <boost/asio/steady_timer.hpp>
 #include <boost/asio/use_awaitable.hpp>
 #include <boost/beast/core/flat_buffer.hpp>
 #include <boost/beast/http/read.hpp>
@@ -76,19 +77,27 @@ class ModelServer::State {
       http::request_parser<http::string_body> parser;
       parser.body_limit(max_request_bytes);
       co_await http::async_read(*stream, buffer, parser, use_awaitable);
-      const auto reply = answer(parser.release());
+      Interception limits;
+      const auto reply = answer(parser.release(), limits);
       if (reply.ending == HttpReply::Ending::never) continue;
 
+      if (limits.delay.count() > 0) {
+        asio::steady_timer timer(context_, limits.delay);
+        co_await timer.async_wait(use_awaitable);
+      }
+      std::string headers;
+      for (const auto& [name, value] : limits.headers)
+        headers += fmt::format("{}: {}\r\n", name, value);
       const auto bytes = fmt::format(
-          "HTTP/1.1 {} Scripted\r\nContent-Type: {}\r\nContent-Length: {}\r\n\r\n{}", reply.status,
-          reply.status == 200 ? "text/event-stream" : "application/json",
+          "HTTP/1.1 {} Scripted\r\n{}Content-Type: {}\r\nContent-Length: {}\r\n\r\n{}",
+          reply.status, headers, reply.status == 200 ? "text/event-stream" : "application/json",
           reply.body.size() + (reply.ending == HttpReply::Ending::whole ? 0 : 1), reply.body);
       co_await asio::async_write(*stream, asio::buffer(bytes), use_awaitable);
       if (reply.ending == HttpReply::Ending::cut) co_return;
     }
   }
 
-  HttpReply answer(http::request<http::string_body> message) {
+  HttpReply answer(http::request<http::string_body> message, Interception& limits) {
     ModelRequest request{std::string(message.target()), {}, std::move(message.body())};
     const auto path = request.target.substr(0, request.target.find('?'));
     if (options_.documents.contains(path)) return {200, options_.documents.at(path)};
@@ -100,7 +109,8 @@ class ModelServer::State {
         request.headers[lowercase(field.name_string())] = field.value();
       options_.on_request(request);
     }
-    return model_.answer(request.body);
+    if (options_.intercept) limits = options_.intercept(request);
+    return limits.status != 0 ? HttpReply{limits.status, limits.body} : model_.answer(request.body);
   }
 
   ModelServerOptions options_;

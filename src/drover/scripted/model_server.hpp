@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <filesystem>
 #include <functional>
 #include <map>
@@ -14,6 +15,14 @@ struct ModelRequest {
   std::string body;
 };
 
+/// What an endpoint's limits add to the model's answer, or put in its place.
+struct Interception {
+  int status = 0;  ///< With a `body`, if the model is not to see the request.
+  std::string body{};
+  std::map<std::string, std::string> headers{};
+  std::chrono::milliseconds delay{};
+};
+
 struct ModelServerOptions {
   std::string host = "127.0.0.1";
   unsigned short port = 0;  ///< 0 picks one.
@@ -24,6 +33,8 @@ struct ModelServerOptions {
   std::function<void(const ModelRequest&)> on_request{};
   /// JSON bodies for other targets, such as a token service's.
   std::map<std::string, std::string> documents{};
+  /// Called for each model request, on the server's thread.
+  std::function<Interception(const ModelRequest&)> intercept{};
 };
 
 /// Serves the scripted model on a thread of its own, from construction to destruction.

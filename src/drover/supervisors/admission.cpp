@@ -1,4 +1,5 @@
 #include <drover/history/mend.hpp>
+#include <drover/history/recall.hpp>
 #include <drover/launch/choices.hpp>
 #include <drover/messages/settings_json.hpp>
 #include <drover/supervisors/admission.hpp>
@@ -45,12 +46,27 @@ std::vector<Event> approvals_of(io::Store& store, io::SessionKey session, const 
   return events;
 }
 
-SharedChoices choose(const Services& services, SessionSettings settings) {
+/// A session stays with the member of its pool that it has used.
+void keep_provider(codex::Choices& choices, const SessionId& session, const std::string& issuer) {
+  for (const auto& provider : choices.pool) {
+    choices.provider = provider;
+    choices.has_used_provider = history::issuer_of(choices) == issuer;
+    if (choices.has_used_provider) return;
+  }
+  // For a thread that is opened with no turn, and so without the dispatcher.
+  if (!choices.pool.empty())
+    choices.provider = choices.pool[std::hash<std::string>()(session.value) % choices.pool.size()];
+}
+
+SharedChoices choose(const Services& services, SessionSettings settings, const SessionId& session,
+                     const std::string& issuer) {
   // As a `Failure`, whatever it was: any other error would fail the whole commit.
   return attempt([&] {
            launch::check_codex(services.settings);
-           return std::make_shared<const codex::Choices>(launch::choose(
-               services.settings, services.environment, std::move(settings), services.secrets));
+           auto choices = launch::choose(services.settings, services.environment,
+                                         std::move(settings), services.secrets);
+           keep_provider(choices, session, issuer);
+           return std::make_shared<const codex::Choices>(std::move(choices));
          })
       .value();
 }
@@ -89,17 +105,20 @@ Admitted admit(io::Store& store, const Services& services, const OpenSession& re
   auto settings = services.settings.session;
   json::array earlier_names;
   std::vector<Event> left_open;
+  std::string issuer;
   if (const auto key = store.find(request.session)) {
     auto record = parse_json(store.settings(*key).text, "the session's record").as_object();
     auto earlier = read_session_settings(record["settings"].as_object(), "/");
     if (record.contains("memo")) earlier.memo = serialize_json(record["memo"]);
     earlier_names = record["unstored"].as_array();
     left_open = loose_ends(store, *key);
+    issuer = store.issuer(*key);
     settings = layered(std::move(settings), earlier);
     // A session that has had a process to itself does not join the operator's default group.
     if (earlier.history) settings.group = earlier.group;
   }
-  auto choices = choose(services, layered(std::move(settings), request.settings));
+  auto choices =
+      choose(services, layered(std::move(settings), request.settings), request.session, issuer);
   auto claim = store.claim(request.session, settings_record(choices->given, services.secrets),
                            services.claimant);
   claim.loose_ends = std::move(left_open);
@@ -116,7 +135,8 @@ Admitted admit(io::Store& store, const Services& services, const OpenSession& re
 SharedChoices readmit(io::Store& store, const SessionContext& session, SessionSettings current,
                       const UpdateSession& request) {
   if (request.replace_tools) current.tools.clear();
-  auto choices = choose(session.services, layered(std::move(current), request.settings));
+  auto choices = choose(session.services, layered(std::move(current), request.settings), session.id,
+                        store.issuer(session.key));
   store.set_settings(session.key, settings_record(choices->given, session.services.secrets));
   return choices;
 }

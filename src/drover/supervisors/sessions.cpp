@@ -44,6 +44,7 @@ class Sessions {
         [this](DescribeTurn& command) { to_records(std::move(command)); },
         [this](ListModels command) { to_records(command); },
         [this](ListHosts command) { self_.delegate(services_.pool.get(), command); },
+        [this](ListEndpoints command) { self_.delegate(services_.dispatcher.get(), command); },
         [this](ListChildren& command) {
           if (command.session.empty())
             return static_cast<void>(

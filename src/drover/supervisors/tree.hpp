@@ -3,6 +3,8 @@
 //     engine
 //     |- pool        places leases on hosts
 //     |  `- host     one for each Codex process
+//     |- dispatcher  decides when, and on which endpoint, each turn runs
+//     |- treasurer   keeps the budgets
 //     |- records     stored sessions: lists, copies, cancels and destroys them
 //     |- sessions    takes the commands of `messages/commands.hpp`
 //     |  `- session  stream, process, rpc, thread, receipts, turn, then yours
@@ -46,6 +48,8 @@ struct Erase {
 };
 
 caf::actor spawn_records(caf::actor_system& system, const Services& services, Address commands);
+caf::actor spawn_dispatcher(caf::actor_system& system, const Services& services);
+caf::actor spawn_treasurer(caf::actor_system& system, const Services& services);
 caf::actor spawn_eraser(caf::actor_system& system, const Services& services);
 caf::actor spawn_pool(caf::actor_system& system, const Services& services);
 caf::actor spawn_sessions(caf::actor_system& system, const Services& services,

@@ -234,6 +234,7 @@ void Choices::add_gate(SessionSettings& top, const SessionSettings& operators) c
   const auto usual = operators_default().value_or(DefaultPermission::allow);
   const bool untrusted = policy() == Policy::untrusted;
   top.answers_approvals = policy() != Policy::never;
+  top.waits_for_quota = false;
   // Once stored, `approvals` can be replaced but not unset.
   if (untrusted || stored_.approvals || policy_) {
     if (!top.approvals) top.approvals.emplace();

@@ -112,7 +112,9 @@ void Session::finish(const TurnId& id, const TurnFinished& outcome) {
   was_interrupted_ |= outcome.status == TurnStatus::interrupted;
   // The protocol wants `cancelled` after a cancel, however the turn has ended.
   const bool stopped = cancelled || outcome.status == TurnStatus::interrupted;
-  if (outcome.error && request && !stopped) return request->fail(*outcome.error);
+  const bool over_budget = outcome.error && outcome.error->code == ErrorCode::budget_exceeded;
+  if (outcome.error && request && (!stopped || (over_budget && !cancelled)))
+    return request->fail(*outcome.error);
   if (outcome.error) notify({"warning", outcome.error->message});
   if (request) request->reply(prompt_result(stopped ? "cancelled" : "end_turn", outcome.usage));
 }

@@ -105,6 +105,7 @@ int run(const CommonOptions& common, const RunOptions& options) {
   Engine engine(setup.settings());
   auto given = setup.given();
   given.answers_approvals = is_attended();
+  given.waits_for_quota = false;
   auto session = engine.open(options.session, std::move(given));
   engine.prepare();
 

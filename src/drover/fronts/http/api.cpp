@@ -40,6 +40,7 @@ constexpr auto routes = std::to_array<Route>({
     {"GET", "tool-calls", list_tool_calls, "after limit"},
     {"GET", "fleet", get_fleet},
     {"GET", "tree", get_tree, "limit"},
+    {"GET", "endpoints", list_endpoints},
     {"GET", "models", list_models},
 });
 

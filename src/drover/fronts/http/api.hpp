@@ -131,6 +131,7 @@ Operation list_sessions, put_session, get_session, patch_session, delete_session
     stop_session, wake_session, get_messages, get_events;
 Operation list_turns, put_turn, get_turn, cancel_turn, put_input, compact_session, put_tool_result,
     put_approval;
-Operation get_fleet, get_tree, get_session_tree, list_approvals, list_tool_calls, list_models;
+Operation get_fleet, get_tree, get_session_tree, list_approvals, list_tool_calls, list_endpoints,
+    list_models;
 
 }  // namespace drover::http

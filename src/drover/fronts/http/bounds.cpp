@@ -55,6 +55,20 @@ void check_folders(const Settings& settings, const Caller& caller, const Session
     check("writable_roots", root, writable);
 }
 
+/// The operator's caps are the most that a request may choose.
+void check_budget(const Budget& most, const Budget& asked) {
+  for (const auto& [prefix, scope] :
+       {std::pair{"", &Budget::session}, {"turn.", &Budget::turn}, {"batch.", &Budget::batch}}) {
+    cap_fields(
+        [lead = prefix](std::string_view key, const auto& limit, const auto& cap) {
+          if (limit && cap > limit)
+            throw Failure(ErrorCode::forbidden,
+                          fmt::format("`budget.{}{}` is above this server's", lead, key));
+        },
+        most.*scope, asked.*scope);
+  }
+}
+
 }  // namespace
 
 Settings with_server_defaults(Settings settings) {
@@ -83,6 +97,8 @@ void check_bounds(const Settings& settings, const Caller& caller, const SessionS
     throw Failure(ErrorCode::forbidden,
                   fmt::format("`endpoint` must be one of: {}", fmt::join(*open, ", ")));
   check_folders(settings, caller, session);
+  if (settings.session.budget && asked.budget)
+    check_budget(*settings.session.budget, *asked.budget);
 
   const auto need = [&](bool is_used, Liberty liberty) {
     if (!is_used || allows(settings, liberty)) return;
@@ -98,6 +114,15 @@ void check_bounds(const Settings& settings, const Caller& caller, const SessionS
                                [](const auto& entry) { return !entry.second.command.empty(); }),
        Liberty::stdio_mcp);
   need(grants_network(session) && !grants_network(settings.session), Liberty::network);
+}
+
+bool may_use(const Settings& settings, const std::string& endpoint) {
+  const auto& open = settings.server.endpoints;
+  return !open || std::ranges::any_of(*open, [&](const std::string& name) {
+    const auto pool = settings.endpoints.find(name);
+    return name == endpoint || (pool != settings.endpoints.end() &&
+                                std::ranges::count(pool->second.pool, endpoint) > 0);
+  });
 }
 
 fs::path default_workspace(const Settings& settings, const Caller& caller) {

@@ -15,4 +15,7 @@ void check_bounds(const Settings& settings, const Caller& caller, const SessionS
 /// The workspace of a session that names none.
 std::filesystem::path default_workspace(const Settings& settings, const Caller& caller);
 
+/// Whether a request may choose this endpoint, or a pool that has it.
+bool may_use(const Settings& settings, const std::string& endpoint);
+
 }  // namespace drover::http

@@ -72,12 +72,9 @@ std::optional<io::HttpResponse> Doorway::screen(const io::HttpRequest& head) con
     const auto& caller = access_.identify(head);
     if (reads(head) && path == "/openapi.json")
       return io::HttpResponse{200, std::string(openapi_description())};
-    if (reads(head) && path == "/metrics") {
-      if (!caller.tenant.empty())
-        throw Failure(ErrorCode::forbidden,
-                      "the metrics are of all tenants, and need the operator's token");
-      return io::HttpResponse{200, metrics_.text(api_.fleet), "text/plain; version=0.0.4"};
-    }
+    if (path == "/metrics" && !caller.tenant.empty())
+      throw Failure(ErrorCode::forbidden,
+                    "the metrics are of all tenants, and need the operator's token");
     if (path == "/v1/ws" && !head.is_upgrade)
       throw Failure(ErrorCode::invalid_input, "this route is a WebSocket");
     return std::nullopt;
@@ -90,7 +87,8 @@ std::optional<io::HttpResponse> Doorway::screen(const io::HttpRequest& head) con
 void Doorway::serve(const io::HttpRequest& request,
                     const std::shared_ptr<io::Responder>& responder) {
   const auto note_use = [this] { last_use_ = std::chrono::steady_clock::now(); };
-  note_use();
+  // A scraper must not keep an idle server alive.
+  if (path_of(request) != "/metrics") note_use();
   const auto& caller = access_.identify(request);
   if (path_of(request) == "/v1/ws") {
     const bool is_offered =
@@ -103,6 +101,12 @@ void Doorway::serve(const io::HttpRequest& request,
   call->reply = [responder, headers](Result<RawJson> result) {
     responder->respond(response_to(std::move(result), headers));
   };
+  if (reads(request) && path_of(request) == "/metrics") {
+    return call->ask(ListEndpoints{}, [this, responder, headers](const auto& endpoints) {
+      responder->respond(
+          {200, metrics_.text(api_.fleet, endpoints), "text/plain; version=0.0.4", headers});
+    });
+  }
   call->is_abandoned = [responder] { return responder->is_gone(); };
   call->reply_with_events = [&api = api_, responder, headers](const SessionId& session,
                                                               std::uint64_t after, bool follow) {

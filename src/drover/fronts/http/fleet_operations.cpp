@@ -1,4 +1,5 @@
 #include <drover/fronts/http/api.hpp>
+#include <drover/fronts/http/bounds.hpp>
 
 #include <fmt/core.h>
 
@@ -141,6 +142,16 @@ void get_session_tree(Call& call) {
       nodes.push_back(child_node(child, child.name == "process" ? restarts : 0));
     call.reply(node(name_of_session(call.session),
                     found != nullptr ? name_of(found->state()) : "stopped", restarts, nodes));
+  });
+}
+
+void list_endpoints(Call& call) {
+  call.ask(ListEndpoints{}, [&call](const std::vector<EndpointInfo>& endpoints) {
+    std::vector<RawJson> items;
+    for (const auto& endpoint : endpoints) {
+      if (may_use(call.api.port.settings(), endpoint.name)) items.push_back(to_json(endpoint));
+    }
+    call.reply(page("endpoints", items, {}));
   });
 }
 

@@ -29,7 +29,7 @@ void Metrics::observe(Delay kind, std::chrono::duration<double> delay) {
   state_->delays.at(static_cast<std::size_t>(kind))->Observe(delay.count());
 }
 
-std::string Metrics::text(const Fleet& fleet) const {
+std::string Metrics::text(const Fleet& fleet, const std::vector<EndpointInfo>& endpoints) const {
   prometheus::Registry now;
   const auto gauge = [&](const char* name, const char* help) -> auto& {
     return prometheus::BuildGauge().Name(name).Help(help).Register(now);
@@ -61,6 +61,29 @@ std::string Metrics::text(const Fleet& fleet) const {
                                       {"reasoning", usage.reasoning_tokens}})
       add(tokens, {{"tenant", tenant}, {"kind", kind}}, count);
     add(restarts, {{"tenant", tenant}}, tally.restarts);
+  }
+
+  auto& state = gauge("drover_endpoint_state", "1 for the state that an endpoint is in.");
+  auto& running = gauge("drover_endpoint_running", "Turns that an endpoint has been sent.");
+  auto& waiting = gauge("drover_endpoint_waiting", "Turns that wait to be sent to an endpoint.");
+  auto& refusals =
+      counter("drover_endpoint_refusals_total", "Requests that met a rate or usage limit.");
+  auto& used =
+      gauge("drover_quota_used_ratio", "How much of a usage limit its provider reports as used.");
+  auto& resets = gauge("drover_quota_reset_timestamp_seconds", "When a usage limit resets.");
+  for (const auto& endpoint : endpoints) {
+    const prometheus::Labels labels{{"endpoint", endpoint.name}};
+    for (const auto name : names_of(endpoint.state))
+      add(state, {{"endpoint", endpoint.name}, {"state", std::string(name)}},
+          name == name_of(endpoint.state));
+    add(running, labels, endpoint.running);
+    add(waiting, labels, endpoint.waiting);
+    add(refusals, labels, endpoint.refusals);
+    for (const auto& window : endpoint.quota) {
+      const prometheus::Labels which{{"endpoint", endpoint.name}, {"window", window.name}};
+      add(used, which, static_cast<double>(window.used_percent) / 100);
+      if (window.resets) add(resets, which, std::chrono::system_clock::to_time_t(*window.resets));
+    }
   }
   const prometheus::TextSerializer serializer;
   return serializer.Serialize(now.Collect()) + serializer.Serialize(state_->registry.Collect());

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <drover/fronts/http/fleet.hpp>
+#include <drover/messages/endpoint_info.hpp>
 
 #include <memory>
 
@@ -17,7 +18,7 @@ class Metrics {
   ~Metrics();
 
   void observe(Delay kind, std::chrono::duration<double> delay);
-  std::string text(const Fleet& fleet) const;
+  std::string text(const Fleet& fleet, const std::vector<EndpointInfo>& endpoints) const;
 
  private:
   struct State;

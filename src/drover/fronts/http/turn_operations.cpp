@@ -55,6 +55,7 @@ void reply_with_turn(Call& call, const TurnReport& report) {
   out.add("prompt", report.prompt)
       .add("text", outcome.text)
       .add("output", outcome.output.value_or(RawJson{}));
+  if (outcome.cost) out.add("cost", json_number(*outcome.cost));
   call.reply(out.add("usage", to_json(outcome.usage)).add("error", to_json(outcome.error)).done());
 }
 

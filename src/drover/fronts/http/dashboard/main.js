@@ -1,6 +1,7 @@
 /** @import { Fleet } from "./types.js" */
 import { Problem, request } from "./api.js";
 import { attempt, find, part, setState } from "./dom.js";
+import { refreshEndpoints } from "./endpoints.js";
 import { showFleet } from "./glance.js";
 import { refreshInbox } from "./inbox.js";
 import { SessionList } from "./list.js";
@@ -24,7 +25,7 @@ async function refresh() {
     list.toggle(state);
     return refresh();
   });
-  await Promise.all([list.refresh(), refreshInbox(select), refreshTree(view.id), view.refresh().catch(() => null)]);
+  await Promise.all([list.refresh(), refreshInbox(select), refreshEndpoints(), refreshTree(view.id), view.refresh().catch(() => null)]);
 }
 
 /** @param {boolean} signedIn */

@@ -20,6 +20,18 @@ export interface Fleet {
   intervals: Interval[];
 }
 
+export interface Endpoint {
+  name: string;
+  state: string;
+  running: number;
+  waiting: number;
+  reason: { message: string } | null;
+  resets: string | null;
+  concurrency: number | null;
+  turns_per_second: number | null;
+  quota: { name: string; used_percent: number; minutes: number | null; resets: string | null }[];
+}
+
 export interface TreeNode {
   name: string;
   state: string;
