@@ -1,4 +1,5 @@
 # shellcheck shell=bash
+# shellcheck disable=SC2034  # Some variables are for the scripts alone.
 # Sourced by the scripts beside it. Set-up talks on stderr only.
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
@@ -9,6 +10,10 @@ build_packages=(
   libboost1.81-dev libcaf-dev libcli11-dev libfmt-dev libsimdjson-dev libspdlog-dev libsqlite3-dev
   libsqlitecpp-dev libssl-dev libtomlplusplus-dev libvalijson-dev prometheus-cpp-dev
 )
+
+test_packages=(bsdutils chromium curl git jq openssl python3 strace)
+sanitizer_packages=(clang-19 libclang-rt-19-dev llvm-19)
+lint_packages=(clang-format-19 clang-tidy-19 flake8 git mypy shellcheck)
 
 as_root() {
   if ((EUID == 0)); then
