@@ -84,8 +84,9 @@ TEST_CASE_METHOD(Warm,
   Background batch(command(
       {"batch", scratch.write("tasks.jsonl", j("{'prompt':'a','group':'a'}\n{'prompt':'script: "
                                                "[{\\'hang\\':true}]','group':'b'}"))}));
-  REQUIRE(eventually([&] { return codex_processes(state).size() == 3; }));
+  REQUIRE(eventually([&] { return !names_in("spares").empty(); }));
   const auto spare = state / "homes" / names_in("spares").at(0);
+  REQUIRE(eventually([&] { return !codex_processes(spare).empty(); }));
   answer("while its owner lives");
   CHECK(fs::exists(spare));
   batch.process().signal(SIGKILL);
