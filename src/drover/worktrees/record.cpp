@@ -66,9 +66,10 @@ Listing Record::list() const {
 Git Record::repository() const { return Git::in("/").with("GIT_DIR", common_dir()); }
 
 std::optional<std::string> Record::tip() const {
-  auto loose = first_line(common_dir() / ref());
+  const auto line = first_line(common_dir() / ref());
+  const std::string_view loose = line;
   if (loose.size() >= 40 && loose.find_first_not_of("0123456789abcdef") == std::string::npos)
-    return loose;
+    return std::string(loose);
   const auto found = repository().ask({"rev-parse", "--quiet", "--verify", ref()});
   return found ? std::optional(std::string(trim(*found))) : std::nullopt;
 }
