@@ -6,6 +6,7 @@ import { connect } from "node:net";
 import { join } from "node:path";
 import { test } from "node:test";
 import WebSocket from "ws";
+import { watchModel } from "./acp_fixtures.js";
 import { Client, serve, token } from "./server.js";
 import { eventually, inWorld, script } from "./world.js";
 
@@ -49,6 +50,25 @@ test("in a sandbox, secrets come on stdin and the token derives from the sandbox
   assert.match(text, /HOME=/);
   assert.doesNotMatch(text, /made-up|redacted/);
   assert.equal(existsSync(join(world.state, "token")), false);
+}));
+
+test("a key from stdin reaches `codex exec`, and none of its commands or files", inWorld(async (world) => {
+  delete world.env.OPENAI_API_KEY;
+  // Root could read the server's memory.
+  if (process.getuid() === 0) world.command.unshift("setpriv", "--bounding-set=-sys_ptrace");
+  const [key, model] = ["sk-made-up-on-stdin", await watchModel(world)];
+  const child = world.start(["serve", "--base-url", model.url, "--listen", "127.0.0.1:0", "--sandbox", "external", "--secrets-stdin", "--set", "session.backend=exec"]);
+  child.stdin.write(`${JSON.stringify({ DROVER_TOKEN: token, OPENAI_API_KEY: key })}\n`);
+  const api = new Client(await child.url(), token);
+  await api.ok("PUT", "s");
+  assert.equal((await api.turn("s", "a", "one")).text, "Scripted answer 1 to: one");
+  const look = `{ env; cat ${world.state}/homes/*/config.toml /proc/$PPID/environ /proc/$PPID/cmdline; ls -l /proc/${child.pid}/fd/0; } > seen 2>&1`;
+  assert.equal((await api.turn("s", "b", script({ run: look }))).status, "completed");
+  const seen = readFileSync(join(world.workspace, "seen"), "utf8");
+  assert.match(seen, /\0exec\0[^]*\0resume\0[^]*Permission denied/);
+  assert.doesNotMatch(seen, /made-up/);
+  assert.deepEqual(model.requests.map(({ headers }) => headers.authorization), Array(3).fill(`Bearer ${key}`));
+  assert.throws(() => world.run("grep", ["-r", key, world.state]), { status: 1 });
 }));
 
 test("tenants see only their own sessions, and share no host", inWorld(async (world) => {
