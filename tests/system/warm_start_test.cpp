@@ -1,3 +1,5 @@
+#include <drover/launch/spares.hpp>
+
 #include <support/world.hpp>
 
 #include <csignal>
@@ -95,4 +97,12 @@ TEST_CASE_METHOD(Warm,
   answer("afterwards");
   CHECK_FALSE(fs::exists(spare));
   CHECK(names_in("spares").empty());
+}
+
+TEST_CASE_METHOD(Warm, "no thread is started ahead on a login, where the model would hear of it") {
+  codex::Choices choices;
+  choices.cwd = workspace;
+  CHECK(launch::spare_inputs(settings(), environment, choices, false).thread.has_value());
+  choices.provider.endpoint.login = scratch / "auth.json";
+  CHECK_FALSE(launch::spare_inputs(settings(), environment, choices, false).thread.has_value());
 }

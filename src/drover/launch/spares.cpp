@@ -67,6 +67,8 @@ SpareInputs spare_inputs(const Settings& settings, const Environment& environmen
                             io::file_identity("/etc/codex/requirements.toml"))};
   // Such a thread would also start MCP servers and hooks for a session that may never come.
   if (reaches_out || names_files(choices.given.config)) return inputs;
+  // With a login, Codex sends the model a request for each thread that it starts.
+  if (!choices.provider.endpoint.login.empty()) return inputs;
   // This sandbox comes with each turn, and Codex would tell the model of a change.
   if (choices.sandbox == Sandbox::external) return inputs;
   const auto own_home = variable(choices.given.env, "HOME");
