@@ -1,7 +1,10 @@
+#include <drover/io/files.hpp>
 #include <drover/io/http.hpp>
 #include <drover/scripted/script.hpp>
 
 #include <support/world.hpp>
+
+#include <fcntl.h>
 
 #include <list>
 
@@ -48,6 +51,10 @@ class Account {
   /// Once so many requests have the prompt `revoke-now`, all are refused along with their token.
   std::atomic<std::size_t> revokes_at = 0;
 
+  void during_refresh(io::Job job) {
+    loop_.call([&] { during_refresh_ = std::move(job); });
+  }
+
  private:
   void serve(const io::HttpRequest& request, const std::shared_ptr<io::Responder>& responder) {
     if (request.target == "/token") return responder->respond(refresh(request));
@@ -71,6 +78,7 @@ class Account {
 
   io::HttpResponse refresh(const io::HttpRequest& request) {
     ++refreshes;
+    during_refresh_();
     if (refresh_status != 200) return {refresh_status, "{}"};
     if (JsonView(request.body)["refresh_token"].text() !=
         fmt::format("made-up-refresh-{}", number_))
@@ -81,6 +89,7 @@ class Account {
 
   std::size_t number_ = 0;
   bool revoked_ = true;
+  io::Job during_refresh_ = [] {};
   std::vector<std::shared_ptr<io::Responder>> held_;
   scripted::Model model_{1};
   io::Loop loop_;
@@ -127,7 +136,7 @@ struct Login : World {
       CHECK(finished.exit.code == 0);
       CHECK(std::ranges::count_if(lines_of(finished.output), [](const std::string& line) {
               return line.find("Scripted answer 3 to: three") != std::string::npos;
-            }) == sessions / 2);
+            }) == static_cast<std::ptrdiff_t>(sessions / 2));
       CHECK_THAT(finished.output + finished.exit.errors,
                  !Contains("made-up-refresh") && !Contains("e30."));
     }
@@ -179,4 +188,30 @@ TEST_CASE_METHOD(Login, "a token that is repeated is neither shown nor stored, e
   const auto seen = answer(running("cat ~/.codex/auth.json"), options);
   CHECK_THAT(seen, Contains("[redacted]") && !Contains("made-up-refresh") && !Contains("e30."));
   CHECK(files_holding(state, "made-up-refresh").empty());
+}
+
+TEST_CASE_METHOD(Login, "a login stays hidden from a command that runs while it is refreshed") {
+  const auto* waits =
+      R"(script: [{"call":"exec_command","arguments":{"yield_time_ms":30000,"cmd":)"
+      R"("touch began; until test -e go; do sleep 0.05; done; cat ~/.codex/auth.json >seen 2>&1"}}])";
+  Strings arguments{"run", "--sandbox", "workspace-write", waits};
+  arguments.insert(arguments.end(), options.begin(), options.end());
+  Background bystander(command(arguments));
+  REQUIRE(eventually([&] { return fs::exists(workspace / "began"); }));
+  account.revokes_at = 1;
+  answer("revoke-now", options);
+  REQUIRE(account.refreshes == 2);
+  scratch.write(workspace / "go", "");
+  CHECK(bystander.wait().exit.code == 0);
+  CHECK_THAT(contents(workspace / "seen"), Contains("Permission denied"));
+}
+
+TEST_CASE_METHOD(Login, "new tokens are kept though the login's other fields change meanwhile") {
+  account.during_refresh([path = file, text = R"({"later":2,)" + contents(file).substr(1)] {
+    io::File(path, O_WRONLY).write(text);
+  });
+  CHECK(answer("hello", options) == "Scripted answer 1 to: hello");
+  const auto stored = contents(file);
+  CHECK(same_json(JsonView(stored)["tokens"].copy(), {Account::tokens(1)}));
+  CHECK(JsonView(stored)["later"].integer() == 2);
 }

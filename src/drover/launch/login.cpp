@@ -5,7 +5,6 @@
 #include <drover/messages/text.hpp>
 
 #include <fcntl.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -70,34 +69,31 @@ bool run_refresher(const io::Command& command) {
   return refused;
 }
 
-/// In one step, with its mode and owner. Where that cannot be, as on a mount point, in place.
+/// In place: a sandbox hides the file with a mount, which a rename would remove under the commands
+/// that are running. One write covers all the old text, so the file is never empty or cut short.
 void write_login(const fs::path& login, const std::string& text) {
-  struct stat before{};
-  if (::stat(login.c_str(), &before) != 0) io::throw_errno(login);
-  const fs::path staged = login.string() + "." + random_name();
-  const auto replaced = attempt([&] {
-    const io::File file(staged, O_WRONLY | O_CREAT | O_EXCL);
-    file.write(text);
-    if (fchown(file.get(), before.st_uid, before.st_gid) != 0 ||
-        fchmod(file.get(), before.st_mode & ALLPERMS) != 0 || fsync(file.get()) != 0)
-      io::throw_errno(staged);
-    return fs::rename(staged, login), Done{};
-  });
-  if (replaced.ok()) return;
-  std::error_code absent;
-  fs::remove(staged, absent);
-  io::File(login, O_WRONLY).write(text);
-  fs::resize_file(login, text.size());
+  const io::File file(login, O_WRONLY);
+  auto padded = text;
+  padded.resize(std::max<std::size_t>(text.size(), fs::file_size(login)), ' ');
+  if (fallocate(file.get(), FALLOC_FL_KEEP_SIZE, 0, std::ssize(padded)) != 0 &&
+      (errno == ENOSPC || errno == EDQUOT))
+    io::throw_errno(login);
+  file.write(padded);
+  if (fsync(file.get()) != 0 || ftruncate(file.get(), std::ssize(text)) != 0)
+    io::throw_errno(login);
 }
 
-/// Moves the tokens that Codex has got in `home` to the login, unless that has changed since it
-/// was copied. All else stays as it is: the user's own Codex may know more than this one.
+/// Names the refresh token that a copy of the login is to spend.
+std::string origin_of(const std::string& login) { return digest(token_in(login, "refresh_token")); }
+
+/// Moves the tokens that Codex has got in `home` to the login, unless that has got others since
+/// it was copied. All else stays as it is: the user's own Codex may know more than this one.
 void collect(const fs::path& login, const fs::path& home) {
   const auto renewed = read_login(home / "auth.json");
   const auto current = read_login(login);
   const auto access_token = token_in(renewed, "access_token");
   if (!access_token.empty() && access_token != expired_token &&
-      read_login(home / "origin") == digest(current)) {
+      read_login(home / "origin") == origin_of(current)) {
     auto merged = parsed(current);
     for (const char* name : token_names)
       merged["tokens"].as_object()[name] = token_in(renewed, name);
@@ -112,12 +108,14 @@ void collect(const fs::path& login, const fs::path& home) {
 Renewal renew_login(const fs::path& login, const std::string& refresh_token, const fs::path& home,
                     const Refresher& refresher) {
   const auto before = read_login(login);
-  if (token_in(before, "refresh_token").empty()) return Renewal::refused;
-  if (token_in(before, "refresh_token") != refresh_token) return Renewal::done;
-  // Whoever waits here for a file that is replaced meanwhile finds it changed, and needs no lock.
+  const auto held = token_in(before, "refresh_token");
+  if (!fs::exists(login)) return Renewal::refused;
+  if (!held.empty() && held != refresh_token) return Renewal::done;
   const auto lock = io::lock_file(login);
   const auto has_changed = [&] { return read_login(login) != before; };
   if (has_changed()) return Renewal::done;
+  // Only under the lock is it sure that no other Drover was writing the file as it was read.
+  if (held.empty()) return Renewal::refused;
   // A Drover that was killed may have left the only tokens that work.
   collect(login, home);
   if (has_changed()) return Renewal::done;
@@ -126,7 +124,7 @@ Renewal renew_login(const fs::path& login, const std::string& refresh_token, con
   auto copy = parsed(before);
   copy["tokens"].as_object()["access_token"] = expired_token;
   copy["last_refresh"] = "1970-01-01T00:00:00Z";
-  io::replace_file(home / "origin", digest(before));
+  io::replace_file(home / "origin", origin_of(before));
   io::replace_file(home / "auth.json", serialize_json(copy).text);
   const bool refused = run_refresher(command);
   collect(login, home);
