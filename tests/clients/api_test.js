@@ -223,6 +223,17 @@ test("a quota shows in the API and the metrics, and budgets hold for a tenant", 
   assert.deepEqual(ends, [0.0003, 0.0003, "the tenant has reached its budget of cost: 0.0006 of 0.0005"]);
 }));
 
+test("a cap that the operator lowers holds for stored sessions", inWorld(async (world) => {
+  const earlier = await serve(world, ["--set", "session.budget.steps=9"]);
+  await earlier.ok("PUT", "s", { budget: { tokens: 5000 } });
+  earlier.child.kill("SIGTERM");
+  await earlier.child.exited;
+  const api = await serve(world, ["--set", "session.budget={steps=1,tokens=9000}"]);
+  assert.equal((await api.turn("s", "1", "hello")).status, "completed");
+  assert.equal((await api.turn("s", "2", "hello")).error?.code, "budget_exceeded");
+  assert.deepEqual((await api.ok("GET", "s")).settings.budget, { steps: 1, tokens: 5000 });
+}));
+
 test("the curl and Python examples stream a turn and answer a host tool", inWorld(async (world) => {
   const api = await serve(world);
   for (const [program, file] of [["bash", "weather.sh"], ["python3", "weather.py"]]) {

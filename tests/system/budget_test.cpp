@@ -52,6 +52,19 @@ TEST_CASE_METHOD(World,
         "Scripted answer 2 to: Three.");
 }
 
+TEST_CASE_METHOD(Agent, "text that only looks like an answer does not outlast a cap") {
+  open({.budget = Budget{.turn = {.steps = 1}}});
+  check_exceeded(run("{'say':'Soon.','call':'no_such_tool','arguments':{}},{'hang':true}"),
+                 "the turn has reached its budget of steps: 1 of 1");
+}
+
+TEST_CASE_METHOD(Agent, "Codex's own budget for a session does not pause the endpoint") {
+  open({.config = {j("{'features.rollout_budget':{'enabled':true,'limit_tokens':20,"
+                     "'reminder_at_remaining_tokens':[]}}")}});
+  CHECK(code_of(run(three_steps)) == ErrorCode::budget_exceeded);
+  CHECK(engine->endpoints().at(0).state == EndpointState::open);
+}
+
 TEST_CASE_METHOD(Agent, "a subagent's steps count, and it ends with the budget") {
   EACH_CODEX();
   operators.prices["*"] = price;
@@ -72,6 +85,22 @@ TEST_CASE_METHOD(World, "a batch's budget stops the tasks that are left") {
                         "interruptedbudget_exceeded"});
   CHECK(finished.exit.code == 1);
   CHECK(requests().size() == 3);
+}
+
+TEST_CASE_METHOD(World, "a rerun on a spent budget keeps the result that was paid for") {
+  const auto out = workspace / "results";
+  const auto batch = [&](const std::string& cap) {
+    return drover({"batch", "-", "--out", out, "--set", "session.budget.batch.steps=" + cap},
+                  j("{'prompts':['1','2']}"))
+        .exit.code;
+  };
+  CHECK(batch("1") == 1);
+  const auto paid = contents(out);
+  CHECK_THAT(paid, Contains("Scripted answer 1 to: 1"));
+  CHECK(batch("1") == 1);
+  CHECK(contents(out) == paid);
+  CHECK(batch("3") == 0);
+  CHECK(JsonView(lines_of(contents(out)).at(0))["status"].text() == "completed");
 }
 
 TEST_CASE_METHOD(Agent, "a cap that cannot be enforced fails the turn before the model is called") {

@@ -159,6 +159,8 @@ TEST_CASE_METHOD(Limited, "a turn fails once every account has") {
   CHECK(code_of(run("{'say':'No.'}")) == ErrorCode::server_error);
   CHECK(accounts() == "ab");
   CHECK(engine->endpoints().at(1).state == EndpointState::down);
+  CHECK(code_of(run("{'say':'No.'}")) == ErrorCode::server_error);
+  CHECK(accounts() == "abba");
 
   operators.endpoints["default"].pool = {"a", "default"};
   CHECK_THAT(error_of([&] { open(); }).message, Contains("`default` is a pool itself"));

@@ -127,6 +127,17 @@ TEST_CASE_METHOD(Fleet,
   CHECK(scheduler.endpoints().at(0).reason == std::nullopt);
 }
 
+TEST_CASE_METHOD(Fleet, "a pool comes back to a member whose pause is over") {
+  ask_pool(1, "a", 0);
+  CHECK(decide() == "1:send");
+  scheduler.refused(Ticket{1}, exhausted_for(1h), now);
+  ask_pool(1, "a", 0);
+  CHECK(decide() == "1:open-b");
+  now += 1h;
+  for (const int ticket : {2, 3}) ask_pool(ticket);
+  CHECK(decide() == "2:open-a 3:open-b");
+}
+
 TEST_CASE_METHOD(Fleet, "a pause is told once, and fails the turns that cannot wait for it") {
   ask(1);
   decide();

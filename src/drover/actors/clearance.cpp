@@ -74,6 +74,10 @@ void Clearance::ask(bool has_thread) {
   } else if (choices->has_used_provider) {
     needs.favourite = choices->provider.name;
   }
+  // In this order they are tried when all are down.
+  std::ranges::stable_sort(needs.endpoints, {}, [&](const std::string& name) {
+    return std::pair(setbacks_.failed_endpoints.contains(name), name != needs.favourite);
+  });
   AskToRun question{static_cast<fleet::Ticket>(session_->key), caf::actor(&self_), ++round_,
                     std::move(needs), choices->given.priority.value_or(0)};
   delayed_ = {};

@@ -6,6 +6,10 @@ namespace drover {
 
 using Link = ThreadLink::State;
 
+/// Codex ends a turn within milliseconds of its answer. Text that only looked like one is followed
+/// by tool calls, of which some have no notification.
+constexpr Duration answer_grace{1000};
+
 /// Waits for leave to open the thread, or if that is open to give Codex `work_`.
 void TurnRunner::queue() {
   enter(Phase::queued);
@@ -69,7 +73,8 @@ void TurnRunner::receive(const OverBudget& news) {
   // A subagent has outlived its turn.
   if (phase_ == Phase::idle) return link_.release();
   if (turn_.cancelled || phase_ >= Phase::releasing) return;
-  exceeded_ = news.error;
+  if (!std::exchange(exceeded_, news.error))
+    backoff_ = self_.after(answer_grace, in_this_phase([this] { cancel(); }));
   enforce_budget();
 }
 

@@ -58,13 +58,21 @@ void read_results(const fs::path& path,
   if (in.bad()) io::throw_errno(path);
 }
 
-/// Replaces the file by one with the last line of each id, which `visit` sees first.
+/// Replaces the file by one with the last line of each id, which `visit` sees first. A try that a
+/// spent budget kept from the model does not replace one at the same task that was paid for.
 io::File rewritten(const fs::path& path, const Visit& visit) {
   io::Database last("");
   last.connection().exec(
-      "PRAGMA journal_mode = OFF; BEGIN; CREATE TABLE lines (id TEXT PRIMARY KEY, number)");
+      "PRAGMA journal_mode = OFF; BEGIN; CREATE TABLE lines (id TEXT PRIMARY KEY, number, paid)");
   read_results(path, [&](std::size_t number, const JsonView& result) {
-    last.run("INSERT OR REPLACE INTO lines VALUES (?, ?)", result["id"].text(), number);
+    const auto id = result["id"].text();
+    const auto hash = result["hash"].text();
+    const bool is_paid = result["usage"].is_object() || result["branch"].is_string();
+    if (!is_paid && result["error"]["code"].text() == name_of(ErrorCode::budget_exceeded) &&
+        last.integer("SELECT count(*) FROM lines WHERE id = ? AND paid = ?", id, hash) > 0)
+      return;
+    last.run("INSERT OR REPLACE INTO lines VALUES (?, ?, ?)", id, number,
+             is_paid ? hash : std::string());
   });
 
   const io::TempDir stage(path.parent_path(), ".drover-");

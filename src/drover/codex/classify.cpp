@@ -11,7 +11,7 @@ using Entry = std::pair<std::string_view, ErrorCode>;
 constexpr auto codex_variants = std::to_array<Entry>({
     {"unauthorized", authentication_error},
     {"usageLimitExceeded", usage_limit_exceeded},
-    {"sessionBudgetExceeded", usage_limit_exceeded},
+    {"sessionBudgetExceeded", budget_exceeded},
     {"apiKeySpendLimitExceeded", usage_limit_exceeded},
     {"projectSpendLimitExceeded", usage_limit_exceeded},
     {"organizationSpendLimitExceeded", usage_limit_exceeded},

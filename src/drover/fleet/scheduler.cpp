@@ -234,6 +234,7 @@ bool Scheduler::give_place(Time now, Orders& out) {
 }
 
 /// Null if the lane has to wait. A turn waits for its favourite unless that is paused or down.
+/// With all down, the first that it names stands in for that.
 Scheduler::Endpoint* Scheduler::choose(const Needs& needs, const Lane& lane, Time now,
                                        Orders& out) const {
   const auto is_down = [](const Endpoint* endpoint) { return endpoint->failure.has_value(); };
@@ -243,13 +244,13 @@ Scheduler::Endpoint* Scheduler::choose(const Needs& needs, const Lane& lane, Tim
     const auto room = throttle.is_open() ? unlimited : throttle.pause() != nullptr ? 1 : lookahead;
     return endpoint.running < endpoint.cap && endpoint.ahead < room;
   };
-  const auto load = [&](const Endpoint* endpoint) {
-    return std::tuple(endpoint->throttle.pause() != nullptr, endpoint->running,
-                      endpoint->last_served);
+  // One whose pause is over competes like any other, or no turn would ever probe it.
+  const auto load = [](const Endpoint* endpoint) {
+    return std::pair(endpoint->running, endpoint->last_served);
   };
   Endpoint* best = nullptr;
   for (auto* endpoint : lane.endpoints) {
-    const bool is_favourite = endpoint->name == needs.favourite;
+    const bool is_favourite = endpoint->name == (all_down ? needs.endpoints[0] : needs.favourite);
     auto usable = endpoint->throttle.pause() != nullptr ? endpoint->throttle.ready_at() : Time{};
     if (is_down(endpoint) && !all_down) usable = std::max(usable, endpoint->rested);
     if (usable > now) {

@@ -63,6 +63,16 @@ std::string creation_fingerprint(const SessionInfo& session) {
   return JsonView(session.memo.text)["created"].text();
 }
 
+/// A session may have been stored before the operator lowered a cap.
+Budget at_most(Budget budget, const Budget& most) {
+  const auto lower = [](std::string_view /*key*/, auto& cap, const auto& limit) {
+    if (limit && cap > limit) cap = limit;
+  };
+  for (const auto scope : {&Budget::session, &Budget::turn, &Budget::batch})
+    cap_fields(lower, budget.*scope, most.*scope);
+  return budget;
+}
+
 }  // namespace
 
 bool was_created_by(const SessionInfo& session, const RawJson& body) {
@@ -92,10 +102,12 @@ SessionSettings requested_settings(const Settings& settings, const Caller& calle
   auto asked = read_session_settings(tree, caller.roots.front());
   asked.answers_questions = questions != nullptr && questions->as_bool();
   if (earlier == nullptr && !asked.cwd) asked.cwd = default_workspace(settings, caller);
-  check_bounds(settings, caller,
-               earlier != nullptr ? read_session_settings(as_table(earlier->settings.text), "/")
-                                  : SessionSettings{},
-               asked);
+  const auto stored = earlier != nullptr
+                          ? read_session_settings(as_table(earlier->settings.text), "/")
+                          : SessionSettings{};
+  check_bounds(settings, caller, stored, asked);
+  if (const auto budget = layered(stored, asked).budget; budget && settings.session.budget)
+    asked.budget = at_most(*budget, *settings.session.budget);
 
   JsonWriter memo;
   memo.add("created",
