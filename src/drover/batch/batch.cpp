@@ -73,7 +73,10 @@ void Batch::write_to(const std::filesystem::path& results) {
 /// Of a task that has completed before, and is unchanged.
 bool Batch::is_done(const JsonView& result) {
   if (const auto passed = result["passed"]; passed.exists()) {
-    if (!passed.is_true() && options_.retries_checks) return false;
+    if (!passed.is_true() && options_.retries_checks) {
+      for (const auto& one : attempts_of(result)) runner_.give_up(one["session"].text());
+      return false;
+    }
     ++tally_.checked;
     tally_.passed += passed.is_true() ? 1 : 0;
   }

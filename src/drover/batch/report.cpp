@@ -57,10 +57,6 @@ std::string tokens_of(const JsonView& result) {
              : "";
 }
 
-std::vector<JsonView> attempts_of(const JsonView& result) {
-  return result["attempts"].exists() ? result["attempts"].items() : std::vector{result};
-}
-
 struct Totals {
   std::size_t tasks = 0;
   std::size_t earlier = 0;

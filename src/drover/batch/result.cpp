@@ -71,10 +71,16 @@ void add_cost(std::optional<double>& total, const std::optional<double>& part) {
   if (part) total = total.value_or(0) + *part;
 }
 
+std::vector<JsonView> attempts_of(const JsonView& result) {
+  return result["attempts"].exists() ? result["attempts"].items() : std::vector{result};
+}
+
 std::size_t best_of(const std::vector<Attempt>& attempts) {
   const auto rank = [](const Attempt& attempt) {
-    return std::tuple(attempt.last.status == TurnStatus::interrupted, attempt.passed(),
-                      attempt.last.status == TurnStatus::completed);
+    const auto& last = attempt.last;
+    const bool is_spent = last.error && last.error->code == ErrorCode::budget_exceeded;
+    return std::tuple(last.status == TurnStatus::interrupted && !is_spent, attempt.passed(),
+                      last.status == TurnStatus::completed);
   };
   return static_cast<std::size_t>(std::ranges::max_element(attempts, {}, rank) - attempts.begin());
 }

@@ -26,8 +26,11 @@ struct Attempt {
 
 void add_cost(std::optional<double>& total, const std::optional<double>& part);
 
+/// Of a result line; the line itself if its task has one attempt.
+std::vector<JsonView> attempts_of(const JsonView& result);
+
 /// The one that stands for the task: the first that passed, or else completed, or else the first.
-/// While one is interrupted the task is not done, and then it is that one.
+/// While one is cancelled the task is not done, and then it is that one.
 std::size_t best_of(const std::vector<Attempt>& attempts);
 
 std::string result_line(const QueuedTask& queued, const Task& task,

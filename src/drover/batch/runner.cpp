@@ -44,8 +44,8 @@ Attempt Runner::run(const QueuedTask& queued, const Task& task, std::size_t numb
   try {
     const auto label =
         task.attempts == 1 ? queued.id : fmt::format("{} #{}", queued.id, number + 1);
-    const auto [id, began_in] = find_session(queued, task, number);
-    auto place = workplaces_.enter(task, label, id, began_in);
+    const auto [id, cut_off_in] = find_session(queued, task, number);
+    auto place = workplaces_.enter(task, label, id, cut_off_in);
     if (place.worktree) {
       attempt.worktree = place.worktree->folder();
       attempt.branch = place.worktree->branch();
@@ -62,20 +62,28 @@ Attempt Runner::run(const QueuedTask& queued, const Task& task, std::size_t numb
   return attempt;
 }
 
-/// Also gives the folder of one that an earlier run began.
+/// Also gives the folder in which an earlier run was cut off during a turn of it.
 std::pair<std::string, std::filesystem::path> Runner::find_session(const QueuedTask& queued,
                                                                    const Task& task,
                                                                    std::size_t number) const {
+  const auto unfinished = [](const TurnInfo& turn) { return !turn.status; };
+  const auto failed = [](const TurnInfo& turn) {
+    return turn.status && turn.status != TurnStatus::completed;
+  };
+  // Only the last of the attempt's sessions can go on.
+  std::optional<std::pair<std::string, std::filesystem::path>> last;
   for (std::size_t retry = 0;; ++retry) {
     auto id = identity_.session_for(queued, retry * task.attempts + number);
     if (!identity_.goes_on()) return {id, {}};
     auto earlier = attempt([&] { return engine_.describe(id); });
-    if (!earlier.ok() && earlier.error().code == ErrorCode::not_found) return {id, {}};
-    const auto failed = [](const TurnInfo& turn) {
-      return turn.status && turn.status != TurnStatus::completed;
-    };
-    if (std::ranges::none_of(earlier.value().turns, failed))
-      return {id, JsonView(earlier.value().settings.text)["cwd"].text()};
+    if (!earlier.ok() && earlier.error().code == ErrorCode::not_found)
+      return last.value_or(std::pair(id, std::filesystem::path()));
+    const auto& info = earlier.value();
+    last.reset();
+    if (given_up_.contains(id) || std::ranges::any_of(info.turns, failed)) continue;
+    // Between turns its folder says nothing: one whose worktree was unchanged is in the checkout.
+    const bool is_cut_off = std::ranges::any_of(info.turns, unfinished);
+    last.emplace(id, is_cut_off ? JsonView(info.settings.text)["cwd"].text() : "");
   }
 }
 

@@ -27,6 +27,9 @@ class Runner {
   /// `number` counts from 0. Whatever goes wrong is in the outcome.
   Attempt run(const QueuedTask& queued, const Task& task, std::size_t number);
 
+  /// Before any `run`: the attempt that had this session starts anew, although it has completed.
+  void give_up(std::string session) { given_up_.insert(std::move(session)); }
+
   /// Interrupts what runs, and whatever would.
   void cancel();
   bool is_cancelled() const;
@@ -51,6 +54,7 @@ class Runner {
   const Identity& identity_;
   Workplaces& workplaces_;
   Listener listener_;
+  std::set<std::string> given_up_;
   mutable std::mutex mutex_;
   std::set<Session*> running_;
   bool cancelled_ = false;

@@ -100,14 +100,14 @@ void Workplaces::watch_shared_folders() {
 }
 
 Workplace Workplaces::enter(const Task& task, const std::string& label, const std::string& session,
-                            const fs::path& began_in) {
+                            const fs::path& cut_off_in) {
   Workplace place{task.settings};
   const auto path = written_folder(task);
   const auto found = path ? folders_.find(*path) : folders_.end();
   if (found == folders_.end()) return place;
   const auto& folder = found->second;
-  const bool had_one = !began_in.empty() && worktrees_.has(label, session);
-  const bool gets_one = task.attempts > 1 || (folder.isolates && began_in != found->first);
+  const bool had_one = worktrees_.has(label, session);
+  const bool gets_one = task.attempts > 1 || (folder.isolates && cut_off_in != found->first);
   if (!folder.checkout || !(had_one || gets_one)) {
     place.overlaps = folder.overlaps;
     return place;

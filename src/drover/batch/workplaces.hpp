@@ -29,10 +29,10 @@ class Workplaces {
   /// Then this, which fixes the state that worktrees start from. Throws `invalid_input`.
   void settle(std::size_t concurrency);
 
-  /// Then this, from any thread. A session that is half done goes on where it began, which is
-  /// `began_in`.
+  /// Then this, from any thread. A session goes on in the worktree that it has, and a turn that was
+  /// cut off in the checkout, as `cut_off_in` tells, goes on there.
   Workplace enter(const Task& task, const std::string& label, const std::string& session,
-                  const std::filesystem::path& began_in);
+                  const std::filesystem::path& cut_off_in);
 
  private:
   struct Folder {

@@ -29,7 +29,8 @@ bool is_odd_name(std::string_view name) {
 std::string shell_input(const Environment& variables, std::string_view script) {
   std::string input = "unset CODEX_HOME CODEX_SQLITE_HOME NO_COLOR TMPDIR\n";
   for (const auto& [name, value] : variables) {
-    if (!is_odd_name(name))
+    // `exec` lowers SHLVL, and a first bash takes a sandbox for a remote login and reads ~/.bashrc.
+    if (!is_odd_name(name) && name != "SHLVL")
       input += fmt::format("command export {}\n", in_quotes(fmt::format("{}={}", name, value)));
   }
   return input + fmt::format("printf . && exec {} -c -- {} </dev/null 2>&1\n", shell_program(),
