@@ -53,9 +53,23 @@ std::string Record::read(const fs::path& place, Field field) {
   return fs::read_symlink(link_of(place, field), absent);
 }
 
+std::string Record::get(Field field) const {
+  if (!known_.contains(field)) known_[field] = read(place_, field);
+  return known_[field];
+}
+
 void Record::set(Field field, const std::string& value) const {
-  if (value.empty()) return static_cast<void>(fs::remove(link_of(place_, field)));
-  io::replace_symlink(link_of(place_, field), value);
+  const auto link = link_of(place_, field);
+  const auto before = get(field);
+  if (value == before) return;
+  if (before.empty()) {
+    fs::create_symlink(value, link);
+  } else if (value.empty()) {
+    fs::remove(link);
+  } else {
+    io::replace_symlink(link, value);
+  }
+  known_[field] = value;
 }
 
 Listing Record::list() const {

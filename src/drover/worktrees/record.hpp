@@ -8,6 +8,7 @@ namespace drover::worktrees {
 
 /// What Drover knows of one worktree, and the worktree's entries in its repository. It lies in the
 /// state folder, where no sandboxed command reaches it, and is locked while this lives.
+/// It is for one thread at a time.
 class Record {
  public:
   /// Each is a link, since that is read and replaced in one step.
@@ -26,7 +27,7 @@ class Record {
 
   /// Empty if it is not set.
   static std::string read(const fs::path& place, Field field);
-  std::string get(Field field) const { return read(place_, field); }
+  std::string get(Field field) const;
   void set(Field field, const std::string& value) const;
 
   std::string name() const { return place_.filename(); }
@@ -67,6 +68,7 @@ class Record {
 
   fs::path place_;
   io::File lock_;
+  mutable std::map<Field, std::string> known_;  ///< Under the lock, nobody else changes them.
 };
 
 }  // namespace drover::worktrees
