@@ -280,8 +280,9 @@ TEST_CASE_METHOD(Exec, "exec is cancelled with all that it started, and recovere
 TEST_CASE_METHOD(Exec, "exec classifies a failure, takes a schema, and calls MCP servers") {
   EACH_CODEX();
   operators.timeouts.paused = 50ms;
-  open({.web_search = WebSearch::disabled, .mcp_servers = McpServers{{"s", mcp_server()}}});
+  open();
   CHECK(code_of(run("{'status':429,'body':'slow down'}")) == ErrorCode::rate_limit_exceeded);
+  open({.web_search = WebSearch::disabled, .mcp_servers = McpServers{{"s", mcp_server()}}});
   run("{'call':'write','namespace':'mcp__s','arguments':{}}");
   CHECK(only<ToolCall>(events).name == "mcp.s.write");
   CHECK(only<ToolResult>(events).output == "called");

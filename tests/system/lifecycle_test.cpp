@@ -159,6 +159,7 @@ TEST_CASE_METHOD(World,
 TEST_CASE_METHOD(World, "a session resumes from its mount alone, which holds no write-ahead log") {
   EACH_CODEX();
   auto operators = settings();
+  operators.limits.spares = 0;
   operators.sqlite_dir = scratch / "local";
   operators.session.resume = Resume::strict;
   {
