@@ -74,6 +74,13 @@ TEST_CASE_METHOD(Agent, "a subagent's steps count, and it ends with the budget")
   CHECK(outcome.cost >= 0.0006);
 }
 
+TEST_CASE_METHOD(Agent, "so do its steps with no usage") {
+  open({.budget = Budget{.turn = {.steps = 3}}});
+  const std::string unmetered = "{'run':'true','usage':false},";
+  check_exceeded(run(delegating(unmetered + unmetered + unmetered + "{'hang':true}")),
+                 "the turn has reached its budget of steps: 3 of 3");
+}
+
 TEST_CASE_METHOD(World, "a batch's budget stops the tasks that are left") {
   const auto finished =
       drover({"batch", "-", "--concurrency", "1", "--set", "session.budget.batch.tokens=300"},

@@ -97,11 +97,14 @@ TEST_CASE_METHOD(Limited,
   std::vector<Session> sessions;
   std::vector<std::future<TurnFinished>> turns;
   std::atomic<int> told_of_reset = 0;
+  std::atomic<bool> told_exactly = true;
   while (sessions.size() < 50) sessions.push_back(engine->open());
   const auto submit = [&](Session& to) {
     turns.push_back(to.submit("hello", [&](const Event& event) {
-      if (const auto* notice = event.as<Notice>(); notice != nullptr && notice->resets)
-        ++told_of_reset;
+      const auto* notice = event.as<Notice>();
+      if (notice == nullptr || !notice->resets) return;
+      if (Clock::to_time_t(*notice->resets) != resets) told_exactly = false;
+      ++told_of_reset;
     }));
   };
   for (auto& early : sessions | std::views::take(5)) submit(early);
@@ -114,6 +117,7 @@ TEST_CASE_METHOD(Limited,
   CHECK(endpoint.resets == Event::Time(std::chrono::seconds(resets.value())));
   CHECK(endpoint.quota.at(0).used_percent == 100);
   CHECK(told_of_reset >= 50);
+  CHECK(told_exactly);
   CHECK(refused.size() <= 5);
   REQUIRE(taken.size() == 50);
   CHECK(taken.back() - taken.front() > 300ms);

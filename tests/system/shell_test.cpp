@@ -41,3 +41,11 @@ TEST_CASE_METHOD(World, "a program can have worktrees with no batch") {
   CHECK(tree.close());
   CHECK(contents(workspace / "file") == "1\n");
 }
+
+TEST_CASE_METHOD(World, "a checkout with too much to copy is refused before git stores it") {
+  sh("git init -q; truncate --size 1025M data");
+  worktrees::Worktrees trees(settings(), {.folder = scratch / "trees"});
+  const auto error = error_of([&] { return trees.open(workspace, "fix", "key"); });
+  CHECK(error.code == ErrorCode::limit_exceeded);
+  CHECK_THAT(error.message, Contains("such as data"));
+}

@@ -75,8 +75,9 @@ void Clearance::ask(bool has_thread) {
     needs.favourite = choices->provider.name;
   }
   // In this order they are tried when all are down.
-  std::ranges::stable_sort(needs.endpoints, {}, [&](const std::string& name) {
-    return std::pair(setbacks_.failed_endpoints.contains(name), name != needs.favourite);
+  std::ranges::sort(needs.endpoints, {}, [&](const std::string& name) {
+    return std::tuple(setbacks_.failed_endpoints.contains(name), name != needs.favourite,
+                      std::ranges::find(choices->pool, name, &codex::Provider::name));
   });
   AskToRun question{static_cast<fleet::Ticket>(session_->key), caf::actor(&self_), ++round_,
                     std::move(needs), choices->given.priority.value_or(0)};
@@ -102,7 +103,10 @@ std::optional<Notice> Clearance::move_to(const std::string& endpoint) {
                                         earlier, endpoint)};
 }
 
-void Clearance::begin_thread() { endpoint_ = session_->choices.get()->provider.name; }
+void Clearance::begin_thread() {
+  endpoint_ = session_->choices.get()->provider.name;
+  exhausted_until_.reset();
+}
 
 bool Clearance::observe(const codex::Message& message) {
   const std::string_view method = message.method;
@@ -133,12 +137,20 @@ fleet::Reset Clearance::reset_at(Event::Time time) const {
 
 void Clearance::report_quota(const JsonView& params) {
   QuotaReport quota{endpoint_, codex::quota_windows(params)};
-  std::optional<Event::Time> latest;
-  for (const auto& window : quota.windows) {
-    if (window.used_percent >= 100) latest = std::max(latest, window.resets);
-  }
-  if (latest && *latest > wall_time()) quota.exhausted_until = reset_at(*latest);
+  const auto until = codex::exhausted_until(quota.windows);
+  if (until && *until > wall_time()) quota.exhausted_until = reset_at(*until);
+  exhausted_until_ = quota.exhausted_until;
   report(std::move(quota));
+}
+
+std::optional<fleet::Reset> Clearance::reset_of(const Error& usage_limit) const {
+  if (exhausted_until_ && exhausted_until_->at > self_.now()) return exhausted_until_;
+  // With its own `TZ`, Codex has named the time in a zone that is not ours.
+  if (session_->choices.get()->given.env.contains("TZ")) return std::nullopt;
+  const auto minute = codex::reset_time(usage_limit.message, wall_time());
+  if (!minute || *minute + 1min <= wall_time()) return std::nullopt;
+  // Probes go out from the minute's beginning. Its end is what can be promised.
+  return fleet::Reset{*minute + 1min, reset_at(*minute).at};
 }
 
 std::optional<Notice> Clearance::retry_after(const Error& error) {
@@ -154,14 +166,9 @@ std::optional<Notice> Clearance::retry_after(const Error& error) {
 
 std::optional<Notice> Clearance::wait_after(const Error& error) {
   const auto choices = session_->choices.get();
-  fleet::Refusal refusal{shareable(error)};
-  // With its own `TZ`, Codex has named the time in a zone that is not ours.
-  if (!choices->given.env.contains("TZ")) {
-    const auto minute = codex::reset_time(error.message, wall_time());
-    if (minute && *minute + 1min > wall_time()) refusal.reset = reset_at(*minute);
-  }
-  report(refusal);
   const bool is_quota = error.code == ErrorCode::usage_limit_exceeded;
+  const fleet::Refusal refusal{shareable(error), is_quota ? reset_of(error) : std::nullopt};
+  report(refusal);
   if (is_quota && !refusal.reset && !choices->given.waits_for_quota && choices->pool.empty())
     return std::nullopt;
   if (refusal.reset) setbacks_.refusals = 0;

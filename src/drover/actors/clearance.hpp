@@ -56,6 +56,7 @@ class Clearance {
   };
 
   std::optional<Notice> wait_after(const Error& error);
+  std::optional<fleet::Reset> reset_of(const Error& usage_limit) const;
   void report_quota(const JsonView& params);
   fleet::Reset reset_at(Event::Time time) const;
   Error shareable(Error error) const;
@@ -65,7 +66,8 @@ class Clearance {
   Self& self_;
   SessionHandle session_;
   std::uint64_t round_ = 0;
-  std::string endpoint_;  ///< Of the latest thread.
+  std::string endpoint_;                         ///< Of the latest thread.
+  std::optional<fleet::Reset> exhausted_until_;  ///< By the last quota that it has passed on.
   Attempt attempt_;
   Setbacks setbacks_;
   Duration delay_{};  ///< Before the next question.

@@ -39,11 +39,16 @@ std::vector<BudgetAccount> accounts_of(const SessionContext& session, const Turn
 void Meter::begin_turn(const TurnId& turn, const Then& then) {
   subagent_usage_.reset();
   spent_while_closed_ = false;
-  auto accounts = accounts_of(*session_, turn);
-  tab_ = nullptr;
-  if (accounts.empty()) return then(Done{});
-  tab_ = std::make_shared<const Tab>(Tab{caf::actor(&self_), std::move(accounts)});
-  self_.ask(session_->services.treasurer, CheckTab{tab_}, then);
+  turn_ = turn;
+  find_accounts();
+  tab_ ? self_.ask(session_->services.treasurer, CheckTab{tab_}, then) : then(Done{});
+}
+
+void Meter::find_accounts() {
+  auto accounts = accounts_of(*session_, turn_);
+  tab_ = accounts.empty()
+             ? nullptr
+             : std::make_shared<const Tab>(Tab{caf::actor(&self_), std::move(accounts)});
 }
 
 void Meter::begin_thread(const std::string& model) {
@@ -75,6 +80,8 @@ void Meter::start(const Then& then) {
   has_answer_ = false;
   if (!tab_ || is_open_) return then(Done{});
   if (auto error = unenforceable()) return then(std::move(*error));
+  // A tenant's period may have ended while the turn waited.
+  find_accounts();
   is_open_ = true;
   self_.ask(session_->services.treasurer, CheckTab{tab_, true}, then);
 }
@@ -83,20 +90,28 @@ void Meter::stop() {
   if (std::exchange(is_open_, false)) tell(session_->services.treasurer, Charge{tab_, {}, true});
 }
 
-void Meter::charge(const StepFinished& step) { charge(step.usage); }
-
-void Meter::charge(const std::optional<Usage>& usage) {
+void Meter::charge(const StepFinished& step) {
   if (!tab_) return;
   spent_while_closed_ |= !is_open_;
-  tell(session_->services.treasurer, Charge{tab_, fleet::step_spend(usage, price_)});
+  tell(session_->services.treasurer, Charge{tab_, fleet::step_spend(step.usage, price_)});
+}
+
+void Meter::follow_subagent(codex::Message message) {
+  auto& translator = subagents_[std::exchange(message.agent, {})];
+  if (message.method == "turn/started")
+    translator.begin(turn_, JsonView(message.body.text)["turn"]["id"].text());
+  if (translator.translate(message) == codex::Translator::Signal::ended) translator.end();
+  for (const auto& event : translator.take_output().events) {
+    if (const auto* step = event.as<StepFinished>()) {
+      add_usage(subagent_usage_, step->usage);
+      charge(*step);
+    }
+  }
 }
 
 void Meter::observe(const codex::Message& message) {
   if (!message.agent.empty()) {
-    if (message.method != "thread/tokenUsage/updated") return;
-    const auto usage = subagents_[message.agent].read(JsonView(message.body.text)["tokenUsage"]);
-    add_usage(subagent_usage_, usage);
-    if (usage) charge(usage);
+    if (tab_ || price_ != nullptr) follow_subagent(message);
   } else if (tab_ && (message.method == "item/started" || message.method == "item/completed")) {
     const auto item = JsonView(message.body.text)["item"];
     has_answer_ = message.method == "item/completed" && item["type"].text() == "agentMessage" &&

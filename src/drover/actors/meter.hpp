@@ -1,8 +1,7 @@
 #pragma once
 
 #include <drover/actors/fleet_protocol.hpp>
-#include <drover/codex/usage_meter.hpp>
-#include <drover/codex/wire.hpp>
+#include <drover/codex/translator.hpp>
 
 namespace drover {
 
@@ -41,18 +40,20 @@ class Meter {
 
  private:
   std::optional<Error> unenforceable() const;
-  void charge(const std::optional<Usage>& usage);
+  void find_accounts();
+  void follow_subagent(codex::Message message);
 
   Self& self_;
   SessionHandle session_;
+  TurnId turn_;
   SharedTab tab_;  ///< Null if the latest turn has no cap.
   bool is_open_ = false;
   bool spent_while_closed_ = false;
   bool has_answer_ = false;
   std::string model_;
   const Price* price_ = nullptr;
-  std::map<std::string, codex::UsageMeter> subagents_;
-  std::optional<Usage> subagent_usage_;  ///< In this turn.
+  std::map<std::string, codex::Translator> subagents_;  ///< They only find the steps.
+  std::optional<Usage> subagent_usage_;                 ///< In this turn.
 };
 
 }  // namespace drover

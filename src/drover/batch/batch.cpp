@@ -193,7 +193,8 @@ void Batch::record(Started& started) {
   const auto& best = started.attempts[best_of(started.attempts)];
   const auto status = best.last.status;
   if (const auto& error = best.last.error) {
-    report_(fmt::format("{} failed: {}: {}", id, name_of(error->code), error->message));
+    report_(
+        fmt::format("{} {}: {}: {}", id, name_of(status), name_of(error->code), error->message));
   } else if (best.check && !best.passed()) {
     report_(fmt::format("{} failed its check: {}", id, describe_failed_check(*best.check)));
   }

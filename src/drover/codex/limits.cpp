@@ -24,6 +24,14 @@ std::vector<QuotaWindow> quota_windows(const JsonView& params) {
   return windows;
 }
 
+std::optional<Event::Time> exhausted_until(const std::vector<QuotaWindow>& windows) {
+  std::optional<Event::Time> latest;
+  for (const auto& window : windows) {
+    if (window.used_percent >= 100) latest = std::max(latest, window.resets);
+  }
+  return latest;
+}
+
 std::optional<Event::Time> reset_time(std::string_view message, Event::Time now) {
   constexpr std::string_view lead = "ry again at ";
   const auto start = message.rfind(lead);

@@ -13,6 +13,9 @@ inline constexpr std::string_view quota_method = "account/rateLimits/updated";
 /// Empty unless the provider reports a quota.
 std::vector<QuotaWindow> quota_windows(const JsonView& params);
 
+/// When the last of those ends that are used up.
+std::optional<Event::Time> exhausted_until(const std::vector<QuotaWindow>& windows);
+
 /// The minute in which a usage limit ends. Codex gives it only in the error's words, in local time,
 /// and leaves out a date that is that of `now`.
 std::optional<Event::Time> reset_time(std::string_view message, Event::Time now);

@@ -267,17 +267,22 @@ void Multiplexer::route(Message message) {
 }
 
 void Multiplexer::route_nowhere(const std::string& thread, Message message) {
+  if (warned_.size() >= max_remembered_warnings) warned_.clear();
   if (message.kind == Message::Kind::request) {
     effects_.output += encode(message.id, answer(message.method));
   } else if (message.method == quota_method) {
-    // All leases have the same endpoint, so any one can pass it on.
-    if (quota_windows(JsonView(message.body.text)).empty()) return;
-    const auto any =
-        std::ranges::find(tenants_, Stage::attached, [](const auto& x) { return x.second.stage; });
-    if (any != tenants_.end()) effects_.deliveries[any->first].push_back(std::move(message));
+    const auto windows = quota_windows(JsonView(message.body.text));
+    if (windows.empty()) return;
+    // All leases have the same endpoint, so any one can pass it on. Each must know of its end.
+    const bool to_all = exhausted_until(windows) && warned_.insert(message.body.text).second;
+    for (const auto& [lease, tenant] : tenants_) {
+      if (tenant.stage != Stage::attached) continue;
+      effects_.deliveries[lease].push_back(message);
+      if (!to_all) break;
+    }
   } else if (thread.empty()) {
     // Codex repeats a warning about its settings for each new thread.
-    if (warned_.size() >= max_remembered_warnings) warned_.clear();
+
     const bool warning = message.method == "configWarning" || message.method == "deprecationNotice";
     if (warning && !warned_.insert(message.body.text).second) return;
     for (const auto& [lease, tenant] : tenants_) {

@@ -17,7 +17,7 @@ enum class Renewal : std::uint8_t {
 using Refresher = std::function<io::Command(const std::filesystem::path& home)>;
 
 /// Spends `refresh_token`, unless the file has another by now. It waits for other processes that do
-/// the same. Codex works on a copy in `home`, so that `login` changes in one step. Throws if
+/// the same. Codex works on a copy in `home`, so that no failure damages `login`. Throws if
 /// `login` could not be written to, before anything is spent.
 Renewal renew_login(const std::filesystem::path& login, const std::string& refresh_token,
                     const std::filesystem::path& home, const Refresher& refresher);

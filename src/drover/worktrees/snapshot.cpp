@@ -10,6 +10,22 @@
 namespace drover::worktrees {
 namespace {
 
+/// They would be stored in the repository, and copied for each task.
+void refuse_if_huge(const fs::path& checkout, const Words& uncommitted) {
+  constexpr std::uintmax_t most_bytes = 1U << 30U;
+  std::uintmax_t bytes = 0;
+  for (const auto& path : uncommitted) {
+    std::error_code unknown;
+    const auto size = fs::file_size(checkout / path, unknown);
+    if (!unknown && !fs::is_symlink(checkout / path)) bytes += size;
+    if (bytes <= most_bytes) continue;
+    throw Failure(ErrorCode::limit_exceeded,
+                  fmt::format("{} has over 1 GiB of uncommitted files, such as {}, for each "
+                              "worktree to copy. Have git ignore them, or give --no-worktree",
+                              checkout.string(), path));
+  }
+}
+
 using GitSettings = std::map<std::string, std::string>;
 
 /// The user's settings that say how files become objects. None of them names a program.
@@ -148,6 +164,7 @@ void Snapshot::stage_checkout(const std::function<bool(const std::string&)>& is_
   for (const auto& path : differing_files(own_))
     path.ends_with('/') ? add_files_of(path, paths) : paths.push_back(path);
   std::erase_if(paths, is_left_out);
+  refuse_if_huge(checkout_, paths);
   is_empty_ = entries.empty() && paths.empty();
   stage(own_, checkout_, std::move(paths));
   tree_ = tree_of(own_);
