@@ -76,7 +76,7 @@ TEST_CASE_METHOD(Agent, "a subagent's steps count, and it ends with the budget")
 
 TEST_CASE_METHOD(Agent, "so do its steps with no usage") {
   open({.budget = Budget{.turn = {.steps = 3}}});
-  const std::string unmetered = "{'run':'true','usage':false},";
+  const std::string unmetered = "{'comment':'On.','run':'true','usage':false},";
   check_exceeded(run(delegating(unmetered + unmetered + unmetered + "{'hang':true}")),
                  "the turn has reached its budget of steps: 3 of 3");
 }
