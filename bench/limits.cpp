@@ -36,7 +36,9 @@ Limit bucket(double rate, double burst, std::chrono::milliseconds latency) {
       fmt::format("{} a second, in bursts of {}; answers take {} ms", rate, burst, latency.count()),
       [=, tokens = burst, last = 0.0](double now) mutable {
         tokens = std::min(burst, tokens + (now - std::exchange(last, now)) * rate);
-        return tokens >= 1 && (--tokens, true);
+        if (tokens < 1) return false;
+        --tokens;
+        return true;
       },
       [=](double count) { return (count - burst) / rate; }, latency};
 }

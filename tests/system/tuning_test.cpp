@@ -89,7 +89,7 @@ TEST_CASE_METHOD(World, "the model's request is that of an untuned Codex") {
   const auto seen = requests();
   REQUIRE(seen.size() == 4);
   for (std::size_t turn = 0; turn < 2; ++turn) {
-    CHECK(first_difference(seen[turn].body, seen[turn + 2].body) == "");
+    CHECK_THAT(first_difference(seen[turn].body, seen[turn + 2].body), Catch::Equals(""));
   }
 }
 

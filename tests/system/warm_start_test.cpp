@@ -49,7 +49,7 @@ TEST_CASE_METHOD(Warm,
     auto session = engine.open("warm");
     CHECK(session.submit("one").get().text == "Scripted answer 1 to: one");
     REQUIRE(requests().size() == 3);
-    CHECK(first_difference(requests()[2].body, requests()[1].body) == "");
+    CHECK_THAT(first_difference(requests()[2].body, requests()[1].body), Catch::Equals(""));
     CHECK_THAT(session.submit(running("echo $((6 * 7))")).get().text, Contains("42"));
   }
   CHECK_FALSE(files_holding(home, "Scripted answer 1 to: one").empty());

@@ -70,7 +70,9 @@ class Trial {
       tokens_ = limit_.amount;
     }
     last_seen_ = now_;
-    return tokens_ >= 1 && (--tokens_, true);
+    if (tokens_ < 1) return false;
+    --tokens_;
+    return true;
   }
 
   void arrive(Throttle::Pass& pass) {

@@ -75,7 +75,7 @@ class Scheduler {
   void stand_aside(Ticket ticket);
   void leave(Ticket ticket);
 
-  void report_quota(const std::string& endpoint, std::vector<QuotaWindow> quota,
+  void report_quota(const std::string& name, std::vector<QuotaWindow> quota,
                     const std::optional<Reset>& exhausted_until);
 
   Orders decide(Time now);

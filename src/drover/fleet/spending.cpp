@@ -18,7 +18,7 @@ constexpr double most_nanos = 1e15;
 
 }  // namespace
 
-Spend operator+(const Spend& first, const Spend& second) {
+Spend sum_of(const Spend& first, const Spend& second) {
   return {first.tokens + second.tokens, first.steps + second.steps, first.time + second.time,
           first.nanos + second.nanos};
 }

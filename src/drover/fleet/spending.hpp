@@ -5,7 +5,7 @@
 
 namespace drover::fleet {
 
-Spend operator+(const Spend& first, const Spend& second);
+Spend sum_of(const Spend& first, const Spend& second);
 
 /// The greater of each amount.
 Spend most_of(const Spend& first, const Spend& second);

@@ -6,6 +6,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 
 namespace drover {
 namespace {
@@ -59,7 +60,7 @@ class Value {
   void read(double& x) const {
     const auto number = typed();
     x = number.is_number() ? number.to_number<double>() : -1;
-    if (!(x >= 0 && x <= 1e9)) expected("a number from 0 to 1000000000, such as 1.25");
+    if (std::isnan(x) || x < 0 || x > 1e9) expected("a number from 0 to 1000000000, such as 1.25");
   }
 
   void read(ZeroOrMore x) const { x.count = at_least(0, "a whole number, 0 or more"); }

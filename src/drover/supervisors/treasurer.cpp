@@ -6,7 +6,6 @@ namespace drover {
 namespace {
 
 using fleet::Time;
-using fleet::operator+;
 
 /// Keeps the accounts of the turns that run. The journal has every total, also of what other
 /// processes have spent, and each charge reads it back.
@@ -73,7 +72,7 @@ class Treasurer {
       const auto found = accounts_.find(key_of(given));
       if (found == accounts_.end()) continue;
       auto& account = current(found->second);
-      account.spent = account.spent + charge.spend;
+      account.spent = fleet::sum_of(account.spent, charge.spend);
       if (is_open && charge.closes) {
         for (auto& watchers : account.watchers) watchers.tabs.erase(tab);
         --account.open_tabs;
