@@ -54,7 +54,7 @@ void Journal::drain() {
 /// The writer's own checkpoint would hold up every reader until the disk has all of it. So the
 /// tidier catches up with the log, and keeps the writer waiting only for the last few commits.
 void Journal::tidy(std::size_t work) {
-  constexpr std::size_t work_per_checkpoint = 4096;
+  constexpr std::size_t work_per_checkpoint = 16384;
   if (store_.has_traces()) {
     const std::lock_guard lock(checkpoint_mutex_);
     store_.wipe_traces();

@@ -100,8 +100,8 @@ Store::Store(const fs::path& state_dir, bool on_mount) : file_(state_dir / "jour
     }
     // What is deleted must leave no trace: its session may be erased later.
     connection.exec(
-        "PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = 33554432; "
-        "PRAGMA wal_autocheckpoint = 4096; PRAGMA secure_delete = ON");
+        "PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = 67108864; "
+        "PRAGMA wal_autocheckpoint = 16384; PRAGMA secure_delete = ON");
     if (on_mount) {
       connection.exec("PRAGMA journal_mode = TRUNCATE");
     } else if (format == 0) {
