@@ -203,7 +203,7 @@ class Readers {
         ++deltas;
         delays.add(now_ - written);
       }
-    } else if (line.find(R"("status":"completed")") != std::string_view::npos) {
+    } else if (line.contains(R"("status":"completed")")) {
       ++finished;
       on_finished(reader.number);
     }

@@ -66,7 +66,7 @@ class BareCodex {
     output_.clear();
     process_->write(codex::encode(++id_, request));
     const auto answered = [&] {
-      return output_.find(fmt::format(R"({{"id":{},"result")", id_)) != std::string::npos;
+      return output_.contains(fmt::format(R"({{"id":{},"result")", id_));
     };
     if (!changed_.wait_for(lock, 30s, answered))
       throw std::runtime_error(request.method + " failed: " + output_);

@@ -5,6 +5,8 @@ find_package(OpenSSL 3 REQUIRED)
 find_package(LibArchive REQUIRED)
 find_package(SQLite3 REQUIRED)
 find_package(SQLiteCpp REQUIRED)
+# SQLiteCpp 3.3 names SQLite by a target that CMake has deprecated.
+set_target_properties(SQLiteCpp PROPERTIES INTERFACE_LINK_LIBRARIES "SQLite3::SQLite3;Threads::Threads;dl")
 find_package(fmt REQUIRED)
 find_package(simdjson REQUIRED)
 find_package(spdlog REQUIRED)

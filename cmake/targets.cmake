@@ -1,6 +1,4 @@
-# GCC 12 finds uninitialised members in a moved std::variant.
 set(drover_warnings -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wno-missing-field-initializers
-    -Wno-maybe-uninitialized -Wno-unknown-warning-option
     $<$<BOOL:${DROVER_WERROR}>:-Werror>)
 
 # CAF's spawn forms a reference from a null pointer.
@@ -42,7 +40,7 @@ function(drover_layer name folder)
   list(REMOVE_ITEM sources ${arg_EXCEPT} "")
   add_library(drover_${name} STATIC ${sources})
   drover_options(drover_${name} PCH ${arg_PCH})
-  target_compile_features(drover_${name} PUBLIC cxx_std_20)
+  target_compile_features(drover_${name} PUBLIC cxx_std_23)
   target_include_directories(drover_${name} PUBLIC
     $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/src> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
   target_link_libraries(drover_${name} PUBLIC ${arg_LINK} PRIVATE ${arg_USE} fmt::fmt)

@@ -1,5 +1,5 @@
 # This also builds by itself, against an installed Drover.
-cmake_minimum_required(VERSION 3.25)
+cmake_minimum_required(VERSION 4.4)
 if(NOT TARGET drover::drover)
   project(drover_examples LANGUAGES C CXX)
   find_package(drover REQUIRED)

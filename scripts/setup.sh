@@ -5,15 +5,15 @@
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 
 build_packages=(
-  ca-certificates ccache cmake g++ mold ninja-build
+  ca-certificates ccache libc6-dev mold ninja-build
   catch2 libarchive-dev libboost-filesystem1.81-dev libboost-json1.81-dev libboost-url1.81-dev
   libboost1.81-dev libcaf-dev libcli11-dev libfmt-dev libsimdjson-dev libspdlog-dev libsqlite3-dev
   libsqlitecpp-dev libssl-dev libtomlplusplus-dev libvalijson-dev prometheus-cpp-dev
 )
 
 test_packages=(bsdutils chromium curl git jq openssl python3 strace)
-sanitizer_packages=(clang-19 libclang-rt-19-dev llvm-19)
-lint_packages=(clang-format-19 clang-tidy-19 flake8 git mypy shellcheck)
+sanitizer_packages=(clang-22 libclang-rt-22-dev llvm-22)
+lint_packages=(clang-format-19 clang-tidy-22 flake8 git mypy shellcheck)
 
 as_root() {
   if ((EUID == 0)); then
@@ -44,11 +44,22 @@ need_packages() {
     apt-get install -qq --yes --no-install-recommends "${missing[@]}" >&2 </dev/null
 }
 
-# The user's own npm will do, wherever it came from.
+# need_version NAME LEAST COMMAND...: Debian's own are too old, so the user brings these.
+need_version() {
+  local name=$1 least=$2 found=none
+  shift 2
+  [[ ! $("$@" 2>/dev/null) =~ [0-9]+(\.[0-9]+)+ ]] || found=${BASH_REMATCH[0]}
+  if [[ $found == none ]] || ! printf '%s\n' "$least" "$found" | sort --version-sort --check=quiet; then
+    echo "Drover needs $name $least or later on PATH, as \`$1\` (found: $found)" >&2
+    return 2
+  fi
+}
+
 need_build_tools() {
-  local extra=()
-  command -v npm >/dev/null || extra+=(npm)
-  need_packages "${build_packages[@]}" "${extra[@]}"
+  need_version GCC 16 "${CXX:-c++}" -dumpfullversion
+  need_version CMake 4.4 cmake --version
+  need_version Node.js 26 node --version
+  need_packages "${build_packages[@]}"
 }
 
 # npm writes the hidden lockfile at the end of an install.

@@ -29,15 +29,12 @@ foreach(source IN LISTS sources)
   endif()
 endforeach()
 
-# These use the built program as Node's programs would. Those in `node22/` need that version.
+# These use the built program as Node's programs would.
 file(GLOB_RECURSE client_tests CONFIGURE_DEPENDS clients/*_test.js)
 foreach(source IN LISTS client_tests)
   cmake_path(GET source STEM name)
   add_test(NAME ${name} COMMAND node ${source})
   set_tests_properties(${name} PROPERTIES ENVIRONMENT DROVER_BUILD=${PROJECT_BINARY_DIR} TIMEOUT 600)
-  if(source MATCHES /node22/)
-    set_tests_properties(${name} PROPERTIES LABELS all)
-  endif()
 endforeach()
 
 foreach(name framer translator)

@@ -16,8 +16,7 @@ struct Spares : Simulation {
     open(last, settings);
     REQUIRE(ask(SubmitTurn{{last}, {"for " + last}})->value().ok());
     for (const auto& process : processes) {
-      if (!process->requests.empty() &&
-          process->requests.back().find("for " + last + '"') != std::string::npos)
+      if (!process->requests.empty() && process->requests.back().contains("for " + last + '"'))
         return *process;
     }
     throw std::runtime_error("no process runs the turn");

@@ -25,8 +25,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   events.insert(events.end(), output.events.begin(), output.events.end());
   for (const auto& event : events) {
     const auto line = to_json(event).text;
-    if (line.find('\n') != std::string::npos || !is_utf8(line) ||
-        to_json(parse_event(line)).text != line)
+    if (line.contains('\n') || !is_utf8(line) || to_json(parse_event(line)).text != line)
       std::abort();
   }
   return 0;

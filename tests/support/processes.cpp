@@ -30,8 +30,7 @@ std::vector<int> processes_with(std::string_view text, const char* file) {
   for (const auto& entry : fs::directory_iterator("/proc")) {
     const auto name = entry.path().filename().string();
     if (name.find_first_not_of("0123456789") != std::string::npos) continue;
-    if (proc_file(std::stoi(name), file).find(text) != std::string::npos)
-      found.push_back(std::stoi(name));
+    if (proc_file(std::stoi(name), file).contains(text)) found.push_back(std::stoi(name));
   }
   return found;
 }

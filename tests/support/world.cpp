@@ -64,9 +64,8 @@ Background::Background(const io::Command& command) {
 std::string Background::wait_for(const std::string& text) {
   std::unique_lock lock(mutex_);
   const auto end = [&] {
-    return output_.find(text) == std::string::npos
-               ? std::string::npos
-               : output_.find('\n', output_.find(text) + text.size());
+    return !output_.contains(text) ? std::string::npos
+                                   : output_.find('\n', output_.find(text) + text.size());
   };
   changed_.wait_for(lock, patience, [&] { return closed_ || end() != std::string::npos; });
   CAPTURE(text, output_);
@@ -227,7 +226,7 @@ std::vector<fs::path> files_holding(const fs::path& folder, std::string_view tex
   std::vector<fs::path> files;
   for (const auto& entry : fs::recursive_directory_iterator(folder)) {
     if (entry.is_symlink() || !entry.is_regular_file()) continue;
-    if (contents(entry).find(text) != std::string::npos) files.push_back(entry);
+    if (contents(entry).contains(text)) files.push_back(entry);
   }
   return files;
 }

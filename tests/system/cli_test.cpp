@@ -62,7 +62,7 @@ TEST_CASE_METHOD(World, "Ctrl-C cancels the turn and ends its command") {
   CHECK(only<TurnFinished>(parse_events(result.output)).status == TurnStatus::interrupted);
   auto status = attempt(
       [&] { return contents(fmt::format("/proc/{}/status", trim(contents(workspace / "pid")))); });
-  CHECK((!status.ok() || status.value().find("zombie") != std::string::npos));
+  CHECK((!status.ok() || status.value().contains("zombie")));
 }
 
 TEST_CASE_METHOD(World, "a session has one owner, and what it showed survives its death") {

@@ -45,10 +45,8 @@ TEST_CASE_METHOD(Controlled, "web search is disabled, cached or live") {
     for (const auto& request :
          requests_with({.model = "gpt-5.5", .web_search = mode, .config = config})) {
       CAPTURE(mode);
-      CHECK((request.find(j("'external_web_access':true")) != std::string::npos) ==
-            (mode == WebSearch::live));
-      CHECK((request.find(j("'type':'web_search'")) == std::string::npos) ==
-            (mode == WebSearch::disabled));
+      CHECK((request.contains(j("'external_web_access':true"))) == (mode == WebSearch::live));
+      CHECK((!request.contains(j("'type':'web_search'"))) == (mode == WebSearch::disabled));
     }
   }
   CHECK(error_of([&] { session->update({.sandbox = Sandbox::full_access}); }).code ==
@@ -60,7 +58,7 @@ TEST_CASE_METHOD(Controlled, "subagents and code mode can be turned off") {
   const RawJson config{
       j("{'agents.enabled':true,'features':{'multi_agent':true,'code_mode':true,'goals':true}}")};
   const auto has = [](const std::string& request, const char* tool) {
-    return request.find(j(fmt::format("'name':'{}'", tool))) != std::string::npos;
+    return request.contains(j(fmt::format("'name':'{}'", tool)));
   };
   const auto before = requests_with({.config = config}).back();
   CHECK(has(before, "spawn_agent"));

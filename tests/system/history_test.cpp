@@ -153,7 +153,7 @@ TEST_CASE_METHOD(World, "a fork begins at any turn, and outlives its origin") {
   auto traces = files_holding(state, "only-the-origin-has-this");
   // Codex deletes its rows in a group's databases, but does not overwrite them.
   std::erase_if(traces, [&](const fs::path& file) {
-    return group && file.filename().string().find("_1.sqlite") != std::string::npos;
+    return group && file.filename().string().contains("_1.sqlite");
   });
   CAPTURE(traces);
   CHECK(traces.empty());
@@ -190,9 +190,7 @@ TEST_CASE_METHOD(World, "an input steers the running turn once, and a prompt wai
   CHECK(queued.get().text == (applied ? "Scripted answer 2 to: queued" : ""));
   CHECK(session.steer("i", {"steered"}).get().status == expected);
   session.submit("last").get();
-  const auto has_input = [](const std::string& item) {
-    return item.find("\"steered\"") != std::string::npos;
-  };
+  const auto has_input = [](const std::string& item) { return item.contains("\"steered\""); };
   CHECK(std::ranges::count_if(conversation_in(last_request()), has_input) == (applied ? 1 : 0));
   CHECK(std::ranges::count_if(lines_of(exported(engine, "s")), has_input) == (applied ? 1 : 0));
 }

@@ -51,7 +51,7 @@ TEST_CASE_METHOD(Bare, "racing first runs install Codex once, whole") {
   for (auto& run : runs) {
     const auto result = run.wait();
     CHECK(result.output == "Scripted answer 1 to: hello\n");
-    installs += result.exit.errors.find("installing Codex") != std::string::npos ? 1U : 0U;
+    installs += result.exit.errors.contains("installing Codex") ? 1U : 0U;
   }
   CHECK(installs == 1);
 

@@ -10,7 +10,7 @@ namespace {
 std::vector<fs::path> files_named(const fs::path& folder, std::string_view part) {
   std::vector<fs::path> files;
   for (const auto& entry : fs::recursive_directory_iterator(folder)) {
-    if (entry.path().filename().string().find(part) != std::string::npos) files.push_back(entry);
+    if (entry.path().filename().string().contains(part)) files.push_back(entry);
   }
   std::ranges::sort(files);
   return files;

@@ -131,8 +131,7 @@ TEST_CASE_METHOD(Limited,
   limit([&](const auto&) { return Interception{429, usage_limit(resets).body}; });
   const auto outcome = only<TurnFinished>(turn("hello"));
   CHECK(code_of(outcome) == ErrorCode::usage_limit_exceeded);
-  CHECK((outcome.error.value().message.find("timeouts.reset") != std::string::npos) ==
-        resets.has_value());
+  CHECK((outcome.error.value().message.contains("timeouts.reset")) == resets.has_value());
   CHECK(requests().size() == 1);
 }
 

@@ -64,7 +64,7 @@ class Account {
     if (revoked_ || bearer != "Bearer " + access_token(number_))
       return responder->respond(
           {401, j(fmt::format("{{'error':{{'message':'bad: {}'}}}}", bearer))});
-    if (revokes_at == 0 || request.body.find("revoke-now") == std::string::npos) {
+    if (revokes_at == 0 || !request.body.contains("revoke-now")) {
       auto reply = model_.answer(request.body);
       return responder->respond(
           {static_cast<unsigned>(reply.status), std::move(reply.body), "text/event-stream"});
@@ -135,7 +135,7 @@ struct Login : World {
       CAPTURE(finished.output, finished.exit.errors);
       CHECK(finished.exit.code == 0);
       CHECK(std::ranges::count_if(lines_of(finished.output), [](const std::string& line) {
-              return line.find("Scripted answer 3 to: three") != std::string::npos;
+              return line.contains("Scripted answer 3 to: three");
             }) == static_cast<std::ptrdiff_t>(sessions / 2));
       CHECK_THAT(finished.output + finished.exit.errors,
                  !Contains("made-up-refresh") && !Contains("e30."));

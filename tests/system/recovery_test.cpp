@@ -151,7 +151,7 @@ TEST_CASE_METHOD(World, "a program that was killed takes up its turns, and no ot
   CHECK(contents(workspace / "a") == "1\n2\n");
   CHECK(only<Notice>(stored(session.id.value)).abandoned.size() == 1);
   auto input = conversation_in(last_request());
-  if (input.back().find("<turn_aborted>") != std::string::npos) {
+  if (input.back().contains("<turn_aborted>")) {
     input.pop_back();
     CHECK_THAT(last_request(), Contains("Nobody has interrupted you"));
   }

@@ -97,7 +97,7 @@ TEST_CASE_METHOD(World, "each sandbox allows what it says") {
   const auto seen = answer(probe, options);
   CAPTURE(options, seen);
   for (const char* mark : {"+in", "+extra", "+out", "+net"}) {
-    CHECK((seen.find(mark) != std::string::npos) == (allowed.find(mark) != std::string::npos));
+    CHECK((seen.contains(mark)) == (allowed.contains(mark)));
   }
 }
 

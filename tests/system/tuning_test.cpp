@@ -108,9 +108,8 @@ TEST_CASE_METHOD(
   std::size_t connections = 0;
   for (const auto& call : lines_of(contents(scratch / "trace"))) {
     CHECK_THAT(call, !Contains("execve(\"/usr/bin/git"));
-    if (call.find("--codex-run-as-fs-helper") != std::string::npos)
-      CHECK_THAT(call, Contains("/tmp/arg0"));
-    if (call.find("sa_family=AF_INET") == std::string::npos) continue;
+    if (call.contains("--codex-run-as-fs-helper")) CHECK_THAT(call, Contains("/tmp/arg0"));
+    if (!call.contains("sa_family=AF_INET")) continue;
     CHECK_THAT(call,
                Contains("htons(" + io::parse_url(url, "it").port + ")") && Contains("127.0.0.1"));
     ++connections;

@@ -124,7 +124,7 @@ TEST_CASE_METHOD(World, "a subagent's activity is kept apart from the answer") {
   CHECK(joined<TextDelta>(events) == "Mine.");
   CHECK(only<TurnFinished>(events).usage == Usage{300, 120, 30, 9});
   CHECK(std::ranges::any_of(events, [](const Event& event) {
-    return !event.agent.empty() && event.json.find("Scripted answer") != std::string::npos;
+    return !event.agent.empty() && event.json.contains("Scripted answer");
   }));
 }
 

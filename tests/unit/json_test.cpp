@@ -17,7 +17,7 @@ TEST_CASE("any text survives being written and read") {
     const auto written =
         JsonWriter().add("a", text).add("b", json_array({json_string(text)})).done().text;
     CAPTURE(seed, written);
-    REQUIRE(written.find('\n') == std::string::npos);
+    REQUIRE(!written.contains('\n'));
     REQUIRE(JsonView(written)["a"].text() == text);
     REQUIRE(JsonView(written)["b"].items().at(0).text() == text);
     REQUIRE(std::string(parse_json(written, "it").at("a").as_string()) == text);
@@ -42,7 +42,7 @@ TEST_CASE("a view stays within any bytes") {
   for (unsigned seed = 0; seed < 5000; ++seed) {
     const auto text = "{\"a\":" + Dice(seed).text(parts, 10);
     const auto member = JsonView(text)["a"];
-    for (const auto& item : member.items()) REQUIRE(text.find(item.raw()) != std::string::npos);
+    for (const auto& item : member.items()) REQUIRE(text.contains(item.raw()));
     REQUIRE(member.text().size() <= text.size());
   }
 }

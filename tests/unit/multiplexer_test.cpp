@@ -91,8 +91,7 @@ TEST_CASE_METHOD(Connection, "an oversized line breaks the lease that it is for,
   CHECK_FALSE(effects.fatal);
   REQUIRE(effects.broken.size() == 1);
   CHECK(effects.broken.at(second).code == ErrorCode::limit_exceeded);
-  CHECK(effects.output.starts_with(j("{'id':'r','error'")) ==
-        (shape.find("'r'") != std::string::npos));
+  CHECK(effects.output.starts_with(j("{'id':'r','error'")) == (shape.contains("'r'")));
   CHECK(receive("{'method':'x','params':{'threadId':'A'}}").deliveries.contains(first));
 }
 

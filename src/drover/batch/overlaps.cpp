@@ -19,7 +19,7 @@ bool names_file(std::string_view text, const std::string& path) {
   const auto name = std::string_view(path).substr(path.rfind('/') + 1);
   const auto continues_name = [&](std::size_t at) {
     return at < text.size() && (std::isalnum(static_cast<unsigned char>(text[at])) != 0 ||
-                                std::string_view("._-").find(text[at]) != std::string_view::npos);
+                                std::string_view("._-").contains(text[at]));
   };
   for (auto at = text.find(name); at != std::string_view::npos; at = text.find(name, at + 1)) {
     if (!continues_name(at - 1) && !continues_name(at + name.size())) return true;

@@ -29,7 +29,7 @@ class TaskReader {
     const auto first = input_.read(chunk_bytes);
     const auto start = without_bom(first);
     const auto stopped = attempt([&] {
-      if (start.find('\0') != std::string_view::npos) refuse(fmt::format("line 1: {}", not_utf8));
+      if (start.contains('\0')) refuse(fmt::format("line 1: {}", not_utf8));
       const auto text = trim(start);
       if (text.starts_with('[') && trim(text.substr(1)).starts_with('{')) {
         refuse("line 1: this is a JSON array; write one task on each line (jq -c '.[]' does)");

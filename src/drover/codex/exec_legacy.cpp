@@ -21,7 +21,7 @@ RawJson item_event(bool completed, JsonWriter& item) {
 std::string shell_word(const std::string& word) {
   const auto is_plain = [](char c) {
     return std::isalnum(static_cast<unsigned char>(c)) != 0 ||
-           std::string_view("-_./=:,+@%").find(c) != std::string_view::npos;
+           std::string_view("-_./=:,+@%").contains(c);
   };
   if (!word.empty() && std::ranges::all_of(word, is_plain)) return word;
   std::string quoted = "'";

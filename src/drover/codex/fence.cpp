@@ -102,7 +102,7 @@ void FenceParser::end_line(std::string& shown) {
       return add_to_call(*body);
     }
     // With more backticks on its line, it is inline code.
-    if (marker_ != '`' || marks.rest.find('`') == std::string_view::npos) state_ = State::code;
+    if (marker_ != '`' || !marks.rest.contains('`')) state_ = State::code;
   }
   shown += line;
 }

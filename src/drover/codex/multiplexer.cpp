@@ -232,7 +232,7 @@ void Multiplexer::on_own_reply(const Call& call, const Message& reply) {
   if (method == "turn/interrupt" && call.id.empty()) {
     // The turn has ended unseen, unless it has yet to start.
     auto& turn = routes_.at(call.thread).running_turn;
-    const bool none_runs = reply.body.text.find("no active turn") != std::string::npos;
+    const bool none_runs = reply.body.text.contains("no active turn");
     if (none_runs && turn && !turn->empty() &&
         *turn == JsonView(call.request.params.text)["turnId"].text())
       turn.reset();
@@ -342,7 +342,7 @@ void Multiplexer::add_route(const std::string& thread, Route added) {
 }
 
 void Multiplexer::on_oversized(std::string_view excerpt, bool is_head) {
-  if (is_head) oversized_settled_ = excerpt.find(R"("turn/diff/updated")") != std::string::npos;
+  if (is_head) oversized_settled_ = excerpt.contains(R"("turn/diff/updated")");
   if (oversized_settled_) return;
   const Error error{ErrorCode::limit_exceeded,
                     fmt::format("Codex wrote a message longer than limits.line_bytes ({} bytes)",

@@ -43,9 +43,9 @@ std::optional<ToolReceipt> ReceiptLedger::confirm(const JsonView& item) {
   const bool ok = is_mcp ? item["status"].text() == "completed" : item["success"].is_true();
   const auto text = content.size() == 1 ? content[0]["text"].text() : std::string();
   // Codex echoes only the two ends of a long MCP result.
-  const bool same_ends =
-      is_mcp && entry->size > max_mcp_echo / 2 && text.size() > max_mcp_echo / 4 &&
-      entry->answer->starts_with(ok ? '+' : '-') && text.find(entry->head) != std::string::npos;
+  const bool same_ends = is_mcp && entry->size > max_mcp_echo / 2 &&
+                         text.size() > max_mcp_echo / 4 &&
+                         entry->answer->starts_with(ok ? '+' : '-') && text.contains(entry->head);
   const bool same = item["tool"].text() == entry->tool && content.size() == 1 &&
                     (same_ends || fingerprint(ok, text) == entry->answer);
   entry->status = same ? ReceiptStatus::applied : ReceiptStatus::mismatched;

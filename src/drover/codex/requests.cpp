@@ -10,7 +10,7 @@ JsonWriter about(std::string_view thread) {
 }
 
 bool says(const Error& error, std::string_view words) {
-  return error.code == ErrorCode::protocol_error && error.message.find(words) != std::string::npos;
+  return error.code == ErrorCode::protocol_error && error.message.contains(words);
 }
 
 }  // namespace

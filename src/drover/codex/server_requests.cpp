@@ -102,10 +102,9 @@ std::optional<Subject> RequestReader::read_mcp_call(const Message& request,
   // Older versions name the tool only in their message.
   const auto found = take(request.agent, [&](const JsonView& open) {
     const auto tool = open["tool"].text();
-    const bool same_tool =
-        meta["tool_name"].exists()
-            ? meta["tool_name"].text() == tool
-            : params["message"].text().find('"' + tool + '"') != std::string::npos;
+    const bool same_tool = meta["tool_name"].exists()
+                               ? meta["tool_name"].text() == tool
+                               : params["message"].text().contains('"' + tool + '"');
     return open["server"].text() == server && same_tool &&
            (!meta["tool_params"].exists() ||
             same_json(open["arguments"].copy(), meta["tool_params"].copy()));

@@ -30,9 +30,8 @@ std::vector<std::string> split_command(std::string_view command) {
     const bool separates = quote == 0 && (c == ' ' || c == '\t');
     if (!std::exchange(in_word, !separates) && !separates) words.emplace_back();
     if (separates) continue;
-    const bool escapes =
-        c == '\\' && i + 1 < command.size() && quote != '\'' &&
-        (quote == 0 || std::string_view("\"\\$`").find(command[i + 1]) != std::string_view::npos);
+    const bool escapes = c == '\\' && i + 1 < command.size() && quote != '\'' &&
+                         (quote == 0 || std::string_view("\"\\$`").contains(command[i + 1]));
     if (escapes) {
       words.back() += command[++i];
     } else if (quote == 0 ? c == '\'' || c == '"' : c == quote) {
@@ -58,7 +57,7 @@ CommandReading read_command(std::string_view command) {
     reading.parts.push_back(fmt::format("{}", fmt::join(words, " ")));
     reading.read_only = reading.plain && std::ranges::count(readers, words[0]) > 0;
     // `"ls x"` is one word, and names another program.
-    reading.plain &= words[0].find(' ') == std::string::npos;
+    reading.plain &= !words[0].contains(' ');
   }
   return reading;
 }

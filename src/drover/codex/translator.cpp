@@ -177,8 +177,7 @@ bool Translator::translate_any_time(const std::string& method, const JsonView& p
   } else if (method == "configWarning" || method == "deprecationNotice") {
     auto text = with_details(params["summary"], params["details"]);
     // Codex brings its own bubblewrap, so nothing is wrong.
-    if (text.find("bundled bubblewrap") == std::string::npos)
-      emit(Notice{"warning", std::move(text)});
+    if (!text.contains("bundled bubblewrap")) emit(Notice{"warning", std::move(text)});
   } else if (method == "item/commandExecution/outputDelta" &&
              tools_.knows(params["itemId"].text())) {
     const auto id = params["itemId"].text();

@@ -313,7 +313,7 @@ Finished run_command(const Command& command, Duration deadline, std::string inpu
     std::shared_ptr<Child> child;
     const auto on_output = [&](const std::string& bytes) {
       output += bytes;
-      if (bytes.find('\n') != std::string::npos && std::exchange(awaiting_reply, false)) {
+      if (bytes.contains('\n') && std::exchange(awaiting_reply, false)) {
         on_reply();
         child->close_input();
       }

@@ -37,7 +37,7 @@ bool is_printable(std::string_view text) {
 
 bool is_name(std::string_view text, std::string_view punctuation) {
   return !text.empty() && std::ranges::all_of(text, [&](unsigned char c) {
-    return std::isalnum(c) != 0 || punctuation.find(static_cast<char>(c)) != std::string_view::npos;
+    return std::isalnum(c) != 0 || punctuation.contains(static_cast<char>(c));
   });
 }
 
@@ -107,7 +107,7 @@ void add_credentials(codex::Provider& provider, const Environment& environment,
       const auto& name = endpoint.api_key_env;
       const bool could_be_key =
           name.size() >= 16 &&
-          (name.find('_') == std::string::npos ||
+          (!name.contains('_') ||
            std::ranges::any_of(name, [](unsigned char c) { return std::islower(c) != 0; }));
       refuse("`{}.api_key_env` must name a variable that holds the key, but {} is not set", key,
              could_be_key ? "what it names" : name);
@@ -239,14 +239,14 @@ void add_credentials_in(const auto& pairs, Secrets& secrets) {
     const auto lower = lowercase(name);
     for (const char* word : {"auth", "key", "token", "secret", "cookie", "sig"}) {
       // What follows a scheme such as `Bearer` may be repeated alone.
-      if (lower.find(word) != std::string::npos) secrets.add(value.substr(value.rfind(' ') + 1));
+      if (lower.contains(word)) secrets.add(value.substr(value.rfind(' ') + 1));
     }
   }
 }
 
 void check_environment(const Environment& environment) {
   for (const auto& [name, value] : environment) {
-    if (!is_name(name, "_.-") || value.find('\0') != std::string::npos) {
+    if (!is_name(name, "_.-") || value.contains('\0')) {
       refuse("`env`: `{}` is not a variable's name with text as its value", name);
     }
   }

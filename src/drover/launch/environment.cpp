@@ -117,7 +117,7 @@ Environment visible_environment(const Environment& environment, const Settings& 
       return fnmatch(pattern.c_str(), entry.first.c_str(), 0) == 0;
     };
     auto value = entry.second;
-    const bool plain_proxy = proxies.contains(entry.first) && value.find('@') == std::string::npos;
+    const bool plain_proxy = proxies.contains(entry.first) && !value.contains('@');
     const bool wanted = plain_proxy || std::ranges::any_of(ordinary, matches) ||
                         std::ranges::any_of(settings.pass_env, matches);
     if (wanted && !hidden_names.contains(entry.first) && !keys.redact(value)) visible.insert(entry);

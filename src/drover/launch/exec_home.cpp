@@ -113,7 +113,7 @@ ExecHome::Run ExecHome::prepare(const JsonView& turn, const codex::Items& missin
     io::replace_file(files.schema, schema.raw());
   }
   // Codex splits a list of images at commas, and would go on without the parts.
-  if (!files.images.empty() && folder.string().find(',') != std::string::npos) {
+  if (!files.images.empty() && folder.string().contains(',')) {
     throw Failure(ErrorCode::unsupported,
                   "`codex exec` takes no images while the state folder's path has a comma");
   }

@@ -201,7 +201,7 @@ ExecTraits Kit::exec_traits(const Environment& environment) const {
   command.arguments = {binary_, "--version"};
   const auto output = io::run_command(command, first_run_deadline).output;
   const auto said = trim(output);
-  return {to_utf8(said.substr(said.rfind(' ') + 1)), help.find("resume") != std::string::npos};
+  return {to_utf8(said.substr(said.rfind(' ') + 1)), help.contains("resume")};
 }
 
 bool Kit::install_shim(const fs::path& home) const {

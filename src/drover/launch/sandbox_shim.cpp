@@ -89,7 +89,7 @@ std::span<char> escalated_profile(std::span<char*> arguments) {
   const auto option = std::ranges::find(arguments, "--permission-profile"sv);
   if (arguments.end() - option < 2) return {};
   const std::string_view profile(option[1]);
-  if (profile.find(R"("kind":"root"}},"access":"write")") == std::string_view::npos) return {};
+  if (!profile.contains(R"("kind":"root"}},"access":"write")")) return {};
   return {option[1], profile.size()};
 }
 

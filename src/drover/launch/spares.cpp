@@ -41,8 +41,7 @@ std::optional<std::string> thread_inputs(const Settings& settings, const fs::pat
 }
 
 bool names_files(const RawJson& config) {
-  return config.text.find("_file\"") != std::string::npos ||
-         config.text.find("_json\"") != std::string::npos;
+  return config.text.contains("_file\"") || config.text.contains("_json\"");
 }
 
 fs::path tickets(const Settings& settings) { return settings.state_dir / "spares"; }

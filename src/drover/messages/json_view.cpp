@@ -122,7 +122,7 @@ std::vector<JsonView> JsonView::items() const {
 
 std::string JsonView::text() const {
   if (!is_string()) return {};
-  if (raw_.find('\\') != std::string_view::npos) {
+  if (raw_.contains('\\')) {
     Parse parse(raw_);
     if (std::string_view text; parse.get(text)) return std::string(text);
   }

@@ -32,7 +32,7 @@ class Value {
     if (value_.is_structured() || value_.is_null()) expected("text");
     if (value_.is_double()) expected("text in quotes");
     x = value_.is_string() ? std::string(value_.as_string()) : json::serialize(value_);
-    if (!is_utf8(x) || x.find('\0') != std::string::npos) expected("UTF-8 text");
+    if (!is_utf8(x) || x.contains('\0')) expected("UTF-8 text");
   }
 
   void read(fs::path& x) const {
@@ -316,7 +316,7 @@ class Value {
 
   /// A program's path must not be taken from the workspace, which the agent can write.
   void anchor(std::vector<std::string>& command) const {
-    if (command.empty() || command[0].find('/') == std::string::npos) return;
+    if (command.empty() || !command[0].contains('/')) return;
     command[0] = Value(json::string(command[0]), key_, source_).as<fs::path>();
   }
 

@@ -70,7 +70,7 @@ std::optional<ChatMessage::Part> read_part(const JsonView& part) {
     return ToolResult{text_at(part, "id"), ok.raw() != "false",
                       output.is_string() ? output.text() : std::string(output.raw())};
   }
-  if (type == "reasoning" || type.find("approval") != std::string::npos) return std::nullopt;
+  if (type == "reasoning" || type.contains("approval")) return std::nullopt;
   refuse(fmt::format("a part is `text`, `image`, `tool_call` or `tool_result`, not `{}`", type),
          ErrorCode::unsupported);
 }

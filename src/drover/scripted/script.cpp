@@ -24,8 +24,7 @@ struct Conversation {
       const auto role = item["role"].text();
       const auto type = item["type"].text();
       if (role == "assistant") ++answers;
-      if (role == "developer" && tool_steps > 0 &&
-          item.raw().find("the same calls again") != std::string_view::npos)
+      if (role == "developer" && tool_steps > 0 && item.raw().contains("the same calls again"))
         --tool_steps;
       wants_opaque_summary = type == "compaction_trigger";
       const bool is_output = type.ends_with("_call_output");
@@ -255,8 +254,8 @@ HttpReply Model::answer(std::string_view request_body) {
     response.opaque_summary();
   } else if (request["client_metadata"]["x-openai-subagent"].text() == "guardian") {
     const auto action = reviewed_action(request);
-    if (action.find("puzzling") != std::string::npos) return {.ending = HttpReply::Ending::never};
-    response.message({verdict(action.find("risky") == std::string::npos)});
+    if (action.contains("puzzling")) return {.ending = HttpReply::Ending::never};
+    response.message({verdict(!action.contains("risky"))});
   } else if (conversation.prompt.starts_with(compaction_prefix)) {
     response.message({fmt::format("Scripted summary of {} answers.", conversation.answers)});
   } else if (const auto steps = steps_of(conversation.prompt); !steps.empty()) {

@@ -21,7 +21,7 @@ bool is_merged(const Record& record, const std::string& tip) {
 
 bool is_checked_out(const Record& record) {
   const auto all = record.repository().run({"worktree", "list", "--porcelain"});
-  return all.find("\nbranch refs/heads/" + record.branch() + '\n') != std::string::npos;
+  return all.contains("\nbranch refs/heads/" + record.branch() + '\n');
 }
 
 Outcome clean_one(const Record& record, const Cleaning& cleaning) {

@@ -208,8 +208,7 @@ void Agent::open(const RequestHandle& request, const SessionId& id, const Choice
 
 void Agent::refuse_open(const RequestHandle& request, const SessionId& id, const Error& error) {
   const auto name = presets_.key_variable();
-  const bool lacks_key =
-      !name.empty() && error.message.find(name) != std::string::npos && variable(name).empty();
+  const bool lacks_key = !name.empty() && error.message.contains(name) && variable(name).empty();
   const auto fail = [=](const Result<Done>&) {
     request->fail(lacks_key ? Error{ErrorCode::authentication_error, error.message} : error);
   };

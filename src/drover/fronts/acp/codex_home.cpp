@@ -64,8 +64,7 @@ std::string escaped(std::string_view text) {
   std::string out;
   for (const char c : text) {
     const auto byte = static_cast<unsigned char>(c);
-    const bool plain =
-        std::isalnum(byte) != 0 || std::string_view("-._~%+/:,@").find(c) != std::string_view::npos;
+    const bool plain = std::isalnum(byte) != 0 || std::string_view("-._~%+/:,@").contains(c);
     out += plain ? std::string(1, c) : fmt::format("%{:02X}", byte);
   }
   return out;
@@ -189,7 +188,7 @@ class Reader {
                       provider.texts("http_headers")};
     if (endpoint.url.empty()) endpoint.url = "https://api.openai.com/v1";
     for (const auto& [key, value] : provider.texts("query_params")) {
-      endpoint.url += endpoint.url.find('?') == std::string::npos ? '?' : '&';
+      endpoint.url += !endpoint.url.contains('?') ? '?' : '&';
       endpoint.url += escaped(key) + '=' + escaped(value);
     }
     for (const auto& [header, name] : provider.texts("env_http_headers")) {

@@ -38,7 +38,7 @@ void Request::fail(const Error& error) { fail(code_of(error.code, method_), erro
 void Request::fail(RpcCode code, const Error& error) {
   if (id_.empty()) io::log_debug(fmt::format("{}: {}", method_, error.message));
   JsonWriter out;
-  out.add("code", static_cast<int>(code)).add("message", error.message);
+  out.add("code", std::to_underlying(code)).add("message", error.message);
   answer("error", out.add("data", to_json(std::optional(error))).done());
 }
 

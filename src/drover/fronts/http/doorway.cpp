@@ -91,8 +91,7 @@ void Doorway::serve(const io::HttpRequest& request,
   if (path_of(request) != "/metrics") note_use();
   const auto& caller = access_.identify(request);
   if (path_of(request) == "/v1/ws") {
-    const bool is_offered =
-        request.header("sec-websocket-protocol").find("drover") != std::string_view::npos;
+    const bool is_offered = request.header("sec-websocket-protocol").contains("drover");
     return serve_socket(api_, loop_, caller, responder->upgrade(is_offered ? "drover" : ""),
                         note_use);
   }

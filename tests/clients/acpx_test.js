@@ -3,9 +3,9 @@ import assert from "node:assert/strict";
 import { existsSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
-import { validate } from "../acp_client.js";
-import { escalated } from "../acp_fixtures.js";
-import { built, eventually, inWorld, root, script } from "../world.js";
+import { validate } from "./acp_client.js";
+import { escalated } from "./acp_fixtures.js";
+import { built, eventually, inWorld, root, script } from "./world.js";
 
 const textOf = (messages) =>
   messages
