@@ -28,7 +28,6 @@ struct Limit {
 class Trial {
  public:
   Trial(const Limit& limit, unsigned seed) : limit_(limit), dice_(seed), tokens_(limit.burst) {
-    for (int i = 0; i < 64; ++i) after(0.008 * i, [this] { ++ready_; });
     while (done_ < turns) step();
   }
 
@@ -108,7 +107,7 @@ class Trial {
   double busy_ = 0;
   double refused_ = 0;
   int in_flight_ = 0;
-  int ready_ = 0;
+  int ready_ = 64;
   int done_ = 0;
 };
 
@@ -137,6 +136,17 @@ TEST_CASE("the throttle finds what an endpoint takes") {
   CHECK(rate >= 0.9);
   // Only probes can find where a window ends.
   CHECK(refused < (limit.kind == Limit::window ? 0.06 : 0.05));
+}
+
+TEST_CASE("a silent endpoint gets a few turns at first, and thousands within seconds") {
+  Throttle throttle;
+  const auto start = Time(1h);
+  int turns = 0;
+  for (; throttle.ready_at() <= start; ++turns) throttle.send(start);
+  CHECK(turns == 6);
+  auto now = start;
+  for (; turns < 10'000; ++turns) throttle.send(now = std::max(now, throttle.ready_at()));
+  CHECK(now - start < 10s);
 }
 
 TEST_CASE("an exhausted quota gets one probe at a time, ever later, and restarts staggered") {

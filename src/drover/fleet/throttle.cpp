@@ -16,6 +16,9 @@ constexpr Duration first_rate_backoff = 100ms;
 constexpr Duration first_quota_backoff = 1s;
 constexpr Duration longest_backoff = 30s;
 
+/// A refusal comes much sooner than a model's first output, so silence for this long means yes.
+constexpr Duration refusal_wait = 400ms;
+
 /// How much longer a probe waits for a turn to make room.
 constexpr Duration room_wait = 3s;
 
@@ -41,6 +44,9 @@ bool is_quota(const Refusal& refusal) {
 /// is gone.
 double surge(double successes) { return std::pow(successes / 150, 6); }
 
+/// So many turns may await the answer of an open endpoint. A limit would refuse them all.
+double most_in_doubt(double taken) { return 6 + std::pow(taken / 25, 2); }
+
 }  // namespace
 
 double Throttle::rate() const {
@@ -61,7 +67,11 @@ bool Throttle::seems_crowded() const {
 }
 
 Time Throttle::ready_at() const {
-  if (phase_ == Phase::open) return {};
+  if (phase_ == Phase::open) {
+    const auto doubtful = static_cast<double>(in_doubt_.size());
+    const bool has_room = doubtful + 1 <= most_in_doubt(static_cast<double>(taken_) - doubtful);
+    return has_room ? Time{} : *in_doubt_.begin() + refusal_wait;
+  }
   // A probe that is refused although a turn has made room rules out a limit on requests at once.
   if (phase_ != Phase::limited && seems_crowded() && running_ >= survivors_)
     return phase_ == Phase::paused ? until_ + room_wait : Time::max();
@@ -83,7 +93,7 @@ Throttle::Pass Throttle::send(Time now) {
   }
   if (phase_ == Phase::paused) {
     phase_ = Phase::probing;
-    // A refusal comes much sooner than a model's first output, so silence means yes.
+    // Here too, silence means yes.
     until_ = now + (is_quota(cause_) ? longest_backoff : 2 * refusal_delay_ + 20ms);
     next_send_ = now;
   } else if (phase_ == Phase::limited) {
@@ -91,13 +101,22 @@ Throttle::Pass Throttle::send(Time now) {
     // A timer that is a little late does not delay the turns behind.
     next_send_ = std::max(next_send_, now - gap / 2) + gap;
   }
+  in_doubt_.erase(in_doubt_.begin(), in_doubt_.upper_bound(now - refusal_wait));
+  in_doubt_.insert(now);
   ++running_;
   ++taken_;
   return {now, pauses_, running_};
 }
 
+/// Tells whether this is the first that is heard of the turn.
+bool Throttle::settle(Pass& pass) {
+  if (std::exchange(pass.answered, true)) return false;
+  in_doubt_.extract(pass.sent);
+  return true;
+}
+
 void Throttle::accepted(Pass& pass) {
-  pass.answered = true;
+  settle(pass);
   peak_ = std::max(peak_, std::min(pass.company, running_));
   if (!is_quota(cause_)) refusing_since_.reset();
   if (pass.pause != pauses_ || phase_ == Phase::open || phase_ == Phase::paused) return;
@@ -110,7 +129,7 @@ void Throttle::accepted(Pass& pass) {
 
 void Throttle::refused(Pass& pass, const Refusal& refusal, Time now) {
   ++refusals_;
-  const bool was_first_request = !std::exchange(pass.answered, true);
+  const bool was_first_request = settle(pass);
   if (was_first_request) {
     --taken_;
     const auto delay = std::chrono::ceil<Duration>(now - pass.sent);
@@ -136,7 +155,8 @@ void Throttle::refused(Pass& pass, const Refusal& refusal, Time now) {
   if (refusal.reset) learn_reset(*refusal.reset);
 }
 
-void Throttle::ended(const Pass& pass) {
+void Throttle::ended(Pass pass) {
+  settle(pass);
   --running_;
   // A probe that says nothing of the endpoint makes room for another.
   if (phase_ == Phase::probing && pass.pause == pauses_) {

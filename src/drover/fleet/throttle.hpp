@@ -4,6 +4,7 @@
 #include <drover/messages/tools.hpp>
 
 #include <deque>
+#include <set>
 
 namespace drover::fleet {
 
@@ -21,9 +22,10 @@ struct Refusal {
   std::optional<Reset> reset{};
 };
 
-/// Learns how fast one endpoint takes turns. A refusal pauses it; then one probe at a time goes
-/// out, further and further apart. Behind the pause, turns start at the rate, and run in the
-/// number, that it was seen to take, and both grow until it refuses again.
+/// Learns how fast one endpoint takes turns. At first only a few at a time await its answer, and
+/// more with each that it takes. A refusal pauses it; then one probe at a time goes out, further
+/// and further apart. Behind the pause, turns start at the rate, and run in the number, that it was
+/// seen to take, and both grow until it refuses again.
 class Throttle {
  public:
   /// One turn's leave to send.
@@ -40,7 +42,7 @@ class Throttle {
   Pass send(Time now);
   void accepted(Pass& pass);
   void refused(Pass& pass, const Refusal& refusal, Time now);
-  void ended(const Pass& pass);
+  void ended(Pass pass);
 
   /// Gives a usage limit its exact end.
   void learn_reset(const Reset& reset);
@@ -67,6 +69,7 @@ class Throttle {
 
   void begin_pause(const Refusal& refusal, Time now);
   void resume();
+  bool settle(Pass& pass);
   bool seems_crowded() const;
   std::optional<double> measured_rate() const;
   double rate() const;
@@ -86,6 +89,7 @@ class Throttle {
   std::size_t survivors_ = 0;  ///< Those that ran when the pause began, and were not refused.
   std::int64_t taken_ = 0;
   std::deque<Mark> marks_;
+  std::multiset<Time> in_doubt_;  ///< When those were sent that may yet be refused.
 
   bool is_crowded_ = false;  ///< The limit seems to be on requests at once, not on their rate.
   bool probe_refused_ = false;
