@@ -1,4 +1,6 @@
+# Catch2 uses __COUNTER__, and GCC takes the files of a unity build for headers.
 set(drover_warnings -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wno-missing-field-initializers
+    $<IF:$<CXX_COMPILER_ID:Clang>,-Wno-c2y-extensions,-Wno-subobject-linkage>
     $<$<BOOL:${DROVER_WERROR}>:-Werror>)
 
 # CAF's spawn forms a reference from a null pointer.
@@ -16,7 +18,7 @@ function(drover_options target)
   if(DROVER_FUZZ)
     target_compile_options(${target} PRIVATE -fsanitize=fuzzer-no-link)
   endif()
-  if(arg_PCH)
+  if(arg_PCH AND NOT CMAKE_DISABLE_PRECOMPILE_HEADERS)
     target_precompile_headers(${target} REUSE_FROM drover_pch_${arg_PCH})
   endif()
 endfunction()

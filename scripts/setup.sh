@@ -13,7 +13,7 @@ build_packages=(
 
 test_packages=(bsdutils chromium curl git jq openssl python3 strace)
 sanitizer_packages=(clang-22 libclang-rt-22-dev llvm-22)
-lint_packages=(clang-format-19 clang-tidy-22 flake8 git mypy shellcheck)
+lint_packages=(clang-22 clang-format-19 clang-tidy-22 flake8 git mypy shellcheck)
 
 as_root() {
   if ((EUID == 0)); then

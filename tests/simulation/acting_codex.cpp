@@ -5,7 +5,7 @@
 namespace drover::test {
 namespace {
 
-std::string message(const std::string& role, const std::string& text) {
+std::string message_item(const std::string& role, const std::string& text) {
   return j(fmt::format("{{'type':'message','role':'{}','content':[{{'text':'{}'}}]}}", role, text));
 }
 
@@ -93,7 +93,7 @@ std::string ActingCodex::serve(const std::string& method, const JsonView& params
     }};
     for (const auto& item : input)
       thread.plan.emplace_back(
-          [=, this, text = item["text"].text()] { remember(id, message("user", text)); });
+          [=, this, text = item["text"].text()] { remember(id, message_item("user", text)); });
     return "'result':{'turn':{'id':'" + thread.turn + "'}}";
   }
   if (method == "turn/steer" || method == "turn/interrupt") {
@@ -140,7 +140,8 @@ void ActingCodex::think(const std::string& id) {
     const auto input = thread.inputs.front();
     thread.inputs.pop_front();
     notify(id, "item/started", "'item':{'type':'userMessage','clientId':'" + input.first + "'}");
-    return thread.plan.emplace_back([=, this] { remember(id, message("user", input.second)); }),
+    return thread.plan.emplace_back(
+               [=, this] { remember(id, message_item("user", input.second)); }),
            void();
   }
   Strings texts;
@@ -212,7 +213,7 @@ void ActingCodex::plan_answer(const std::string& id, const std::string& text) {
         notify(id, "item/completed",
                "'item':{'type':'agentMessage','id':'m','text':'" + text + "'}");
       },
-      [=, this] { remember(id, message("assistant", text)); },
+      [=, this] { remember(id, message_item("assistant", text)); },
       [=, this] {
         notify(
             id, "thread/tokenUsage/updated",

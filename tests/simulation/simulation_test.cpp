@@ -11,12 +11,12 @@ using namespace drover::test;
 
 namespace {
 
-const Strings sessions{"a", "b"};
+const Strings session_names{"a", "b"};
 
 class Run {
  public:
   explicit Run(unsigned seed) : dice_(seed) {
-    for (const auto& id : sessions) {
+    for (const auto& id : session_names) {
       settings_[id] = {.history = chance(2) ? History::native : History::journal,
                        .tools = {{.name = "ask"}}};
       if (!chance(3)) settings_[id].group = "g";
@@ -25,7 +25,7 @@ class Run {
     }
     start();
     for (int i = 0; i < 24; ++i) {
-      disturb(sessions[dice_.below(sessions.size())]);
+      disturb(session_names[dice_.below(session_names.size())]);
       for (auto steps = dice_.below(chance(2) ? 30 : 200); steps > 0 && step();) --steps;
     }
     settle();
@@ -35,14 +35,14 @@ class Run {
   std::string check(bool told = false) {
     std::string story;
     REQUIRE(unanswered_ == 0);
-    for (const auto& id : sessions) {
+    for (const auto& id : session_names) {
       const auto events = world_->events(id);
       for (const auto& event : events)
         if (!event.type().starts_with("approval."))
           story += id + ' ' + event.json.substr(event.json.find("type") - 1) + '\n';
     }
     if (told) std::cout << story;
-    for (const auto& id : sessions) check_session(id, world_->events(id));
+    for (const auto& id : session_names) check_session(id, world_->events(id));
     // Only the death of Drover can hide that a call was made.
     for (const auto& [step, times] : outside_.effects) {
       CAPTURE(step);
@@ -75,7 +75,7 @@ class Run {
     }
     outside_.state = world_->scratch / "state";
     world_->on_launch = [this](const auto& pipes) { codexes_.emplace_back(pipes, outside_); };
-    for (const auto& id : sessions) {
+    for (const auto& id : session_names) {
       world_->open(id, settings_[id]);
       read(id);
     }

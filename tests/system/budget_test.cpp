@@ -11,7 +11,8 @@ namespace {
 const Price price{.input = 2, .cached_input = 0.5, .output = 6};
 
 /// The third would never end.
-const std::string three_steps = "{'run':'echo one >> log'},{'run':'echo two >> log'},{'hang':true}";
+const std::string three_step_prompt =
+    "{'run':'echo one >> log'},{'run':'echo two >> log'},{'hang':true}";
 
 void check_exceeded(const TurnFinished& outcome, const std::string& message) {
   CHECK(outcome.status == TurnStatus::interrupted);
@@ -28,7 +29,7 @@ TEST_CASE_METHOD(Agent, "a cap interrupts its turn, and the work so far is kept"
                                          {{.cost = 0.0003}, "cost: 0.0004 of 0.0003"}}));
   operators.prices["*"] = price;
   open({.budget = Budget{.turn = caps}});
-  const auto outcome = run(three_steps);
+  const auto outcome = run(three_step_prompt);
   check_exceeded(outcome, "the turn has reached its budget of " + words);
   CHECK(outcome.usage == Usage{200, 80, 20, 6});
   CHECK(outcome.cost == 0.0004);
@@ -61,7 +62,7 @@ TEST_CASE_METHOD(Agent, "text that only looks like an answer does not outlast a 
 TEST_CASE_METHOD(Agent, "Codex's own budget for a session does not pause the endpoint") {
   open({.config = {j("{'features.rollout_budget':{'enabled':true,'limit_tokens':20,"
                      "'reminder_at_remaining_tokens':[]}}")}});
-  CHECK(code_of(run(three_steps)) == ErrorCode::budget_exceeded);
+  CHECK(code_of(run(three_step_prompt)) == ErrorCode::budget_exceeded);
   CHECK(engine->endpoints().at(0).state == EndpointState::open);
 }
 
@@ -69,7 +70,7 @@ TEST_CASE_METHOD(Agent, "a subagent's steps count, and it ends with the budget")
   EACH_CODEX();
   operators.prices["*"] = price;
   open({.budget = Budget{.turn = {.steps = 3}}});
-  const auto outcome = run(delegating(three_steps));
+  const auto outcome = run(delegating(three_step_prompt));
   check_exceeded(outcome, "the turn has reached its budget of steps: 3 of 3");
   CHECK(outcome.cost >= 0.0006);
 }

@@ -14,10 +14,10 @@ using namespace drover::test;
 
 namespace {
 
-const std::string bearer = std::string("Bearer ") + made_up_key;
+const std::string bearer_header = std::string("Bearer ") + made_up_key;
 const Strings on_exec{"--set", "session.backend=exec"};
 
-Strings with(Strings options) {
+Strings with_exec(Strings options) {
   options.insert(options.begin(), on_exec.begin(), on_exec.end());
   return options;
 }
@@ -27,7 +27,7 @@ struct Exec : Agent {
 
   void open_with_key(SessionSettings given = {}) {
     operators.offline_url.clear();
-    operators.endpoints["keyed"] = {.url = url, .headers = {{"Authorization", bearer}}};
+    operators.endpoints["keyed"] = {.url = url, .headers = {{"Authorization", bearer_header}}};
     given.endpoint = "keyed";
     open(std::move(given));
   }
@@ -61,8 +61,8 @@ struct Exec : Agent {
 
 TEST_CASE_METHOD(Exec, "exec runs tools, resumes its thread, and counts each turn's own usage") {
   EACH_CODEX();
-  const auto options = with({"--session", "s", "--set", "session.effort=high", "--set",
-                             "session.instructions=\"Say \\\"x\\\"\\n\\u007f\""});
+  const auto options = with_exec({"--session", "s", "--set", "session.effort=high", "--set",
+                                  "session.instructions=\"Say \\\"x\\\"\\n\\u007f\""});
   const auto first =
       turn(script("{'think':'Hm.','comment':'Looking.','run':'echo one'},"
                   "{'patch':'*** Begin Patch\\n*** Add File: new\\n+x\\n*** End Patch'},"
@@ -99,7 +99,7 @@ TEST_CASE_METHOD(Exec, "exec keeps the key, the state and an untrusted project's
              on_exec);
   CHECK_THAT(said, Contains("here\n") && !Contains("SQLite format") && !Contains("base_url"));
   CHECK_THAT(last_request(), Contains("Project rule.") && !Contains(made_up_key));
-  CHECK(requests().back().headers.at("authorization") == bearer);
+  CHECK(requests().back().headers.at("authorization") == bearer_header);
   CHECK_FALSE(fs::exists(scratch / "outside"));
   CHECK_FALSE(fs::exists(scratch / "ran"));
 
@@ -151,7 +151,7 @@ TEST_CASE_METHOD(Exec, "an unconfined command of exec finds no key, with Drover'
   CHECK_THAT(outcome.get().text,
              Contains("size 0\n") && Contains("CODEX_HOME") && !Contains("memfd"));
   CHECK_THAT(last_request(), !Contains(made_up_key));
-  CHECK(requests().back().headers.at("authorization") == bearer);
+  CHECK(requests().back().headers.at("authorization") == bearer_header);
 }
 
 TEST_CASE_METHOD(Exec, "a subagent of exec has the key, though the settings are wiped") {
@@ -160,7 +160,7 @@ TEST_CASE_METHOD(Exec, "a subagent of exec has the key, though the settings are 
   CHECK(outcome.text == "Done.");
   CHECK(std::ranges::count_if(requests(), [](const auto& request) {
           return request.headers.contains("x-openai-subagent") &&
-                 request.headers.at("authorization") == bearer;
+                 request.headers.at("authorization") == bearer_header;
         }) == 1);
 }
 
@@ -293,7 +293,7 @@ TEST_CASE_METHOD(Exec, "exec classifies a failure, takes a schema, and calls MCP
 TEST_CASE_METHOD(Exec, "a session keeps its conversation across backends and a lost thread") {
   const Strings stored_one{"--session", "s"};
   answer("a", stored_one);
-  CHECK(answer("b", with(stored_one)) == "Scripted answer 2 to: b");
+  CHECK(answer("b", with_exec(stored_one)) == "Scripted answer 2 to: b");
   sh("rm -r " + state.string() + "/homes/*/sessions");
   const auto strict = turn("x", {"--session", "s", "--set", "session.resume=strict"});
   CHECK(code_of(only<TurnFinished>(strict)) == ErrorCode::history_lost);
@@ -332,14 +332,14 @@ TEST_CASE_METHOD(Exec, "what exec cannot do is listed, and refused before the mo
   }
   open();
   CHECK(code_of(session->compact().get()) == ErrorCode::unsupported);
-  auto managed = with(login_options());
+  auto managed = with_exec(login_options());
   managed.insert(managed.end(), {"--set", "session.subagents=false"});
   CHECK(code_of(only<TurnFinished>(turn("a", managed))) == ErrorCode::unsupported);
   CHECK_THAT(drover({"run", "a", on_exec[0], on_exec[1], "--set", "codex.require_version=0.1.0"})
                  .exit.errors,
              Contains("version_mismatch"));
   CHECK(requests().empty());
-  CHECK(answer("a", with(login_options())) == "Scripted answer 1 to: a");
+  CHECK(answer("a", with_exec(login_options())) == "Scripted answer 1 to: a");
 
   CHECK_THAT(drover({"models"}).output, Contains("steering           yes         no"));
   const auto first = lines_of(drover({"models", "--json"}).output).at(0);
@@ -347,7 +347,7 @@ TEST_CASE_METHOD(Exec, "what exec cannot do is listed, and refused before the mo
 }
 
 TEST_CASE_METHOD(Exec, "a run that fails or makes no sense says why") {
-  const auto options = with({"--set", "session.sandbox=full-access"});
+  const auto options = with_exec({"--set", "session.sandbox=full-access"});
   use_stand_in("seq 100000 >&2; echo 'bad flag' >&2; exit 2");
   const auto refused = only<TurnFinished>(turn("a", options)).error.value();
   CHECK_THAT(refused.message, Contains("status 2") && Catch::EndsWith("bad flag"));
@@ -362,13 +362,13 @@ TEST_CASE_METHOD(Exec, "a run that fails or makes no sense says why") {
 TEST_CASE_METHOD(Exec, "Codex 0.21 is understood, and is given no sandbox that it could not keep") {
   use_old_codex();
   CHECK(code_of(only<TurnFinished>(turn("a", on_exec))) == ErrorCode::unsupported);
-  const auto options = with({"--set", "session.sandbox=external", "--session", "s"});
+  const auto options = with_exec({"--set", "session.sandbox=external", "--session", "s"});
   const auto* tools = "session.tools=[{name = 't', description = 't', command = ['true']}]";
-  CHECK_THAT(
-      only<TurnFinished>(turn("a", with({"--set", "session.sandbox=external", "--set", tools})))
-          .error.value()
-          .message,
-      Contains("no `exec resume`"));
+  CHECK_THAT(only<TurnFinished>(
+                 turn("a", with_exec({"--set", "session.sandbox=external", "--set", tools})))
+                 .error.value()
+                 .message,
+             Contains("no `exec resume`"));
   CHECK(requests().empty());
   const auto first =
       turn(script("{'think':'Hm.','call':'shell','arguments':{'command':['echo','a b']}},"
@@ -382,14 +382,15 @@ TEST_CASE_METHOD(Exec, "Codex 0.21 is understood, and is given no sandbox that i
   CHECK(all<ToolResult>(first).size() == 3);
   CHECK(all<ToolResult>(first).at(0).output == "a b\n");
   CHECK(only<FileChanged>(first).change == Change::create);
-  CHECK(requests().back().headers.at("authorization") == bearer);
+  CHECK(requests().back().headers.at("authorization") == bearer_header);
 
   // It cannot resume, so it is given the conversation.
   const auto second = turn("b", options);
   CHECK(only<TurnFinished>(second).text == "Scripted answer 2 to: b");
   CHECK(notices(second, "rebuilt").size() == 1);
-  const auto failed = turn(script("{'status':400,'body':'No.'}"),
-                           with({"--set", "session.sandbox=external", "--set",
-                                 "session.config.model_providers.drover.stream_max_retries=0"}));
+  const auto failed =
+      turn(script("{'status':400,'body':'No.'}"),
+           with_exec({"--set", "session.sandbox=external", "--set",
+                      "session.config.model_providers.drover.stream_max_retries=0"}));
   CHECK_THAT(only<TurnFinished>(failed).error.value().message, Contains("No."));
 }

@@ -7,7 +7,7 @@ using namespace drover::test;
 
 namespace {
 
-constexpr const char* gate = "until [ -e go ]; do sleep 0.02; done";
+constexpr const char* wait_for_go = "until [ -e go ]; do sleep 0.02; done";
 
 /// Takes a session through every kind of turn. Gives the model's input behind each, without what
 /// differs from run to run.
@@ -39,7 +39,7 @@ std::vector<Strings> inputs_through_everything(const std::string& version, Histo
   take_stock(session.submit({"an image", {read_image(world.write_image())}}));
   take_stock(session.submit(script("{'think':'Private.','say':'Public.'}")));
 
-  auto steered = session.submit(running(gate));
+  auto steered = session.submit(running(wait_for_go));
   seen.await(ToolCall::type, 4);
   session.steer("i", {"a steer"}).get();
   world.scratch.write("workspace/go", "");
@@ -170,7 +170,7 @@ TEST_CASE_METHOD(World, "an input steers the running turn once, and a prompt wai
   auto session = engine.open("s");
   CHECK(error_of([&] { session.steer("early", {"x"}).get(); }).code == ErrorCode::not_found);
   const Recorder seen(session);
-  auto turn = session.submit(running(gate));
+  auto turn = session.submit(running(wait_for_go));
   seen.await(ToolCall::type);
   auto queued = session.submit("queued");
   for (int i = 0; i < 2; ++i)

@@ -14,9 +14,9 @@ namespace {
 const std::string thread_id = "01a2e139-7d57-73c0-9ab8-a81cd26b9400";
 
 /// One run, from its output to its events.
-struct Run {
-  explicit Run(const Strings& chunks, const codex::ExecReader::End& end = {},
-               const std::string& resume = {}, Usage before = {}) {
+struct ExecRun {
+  explicit ExecRun(const Strings& chunks, const codex::ExecReader::End& end = {},
+                   const std::string& resume = {}, Usage before = {}) {
     codex::ExecReader reader({"now", resume, before, "/w", 4096});
     for (const auto& chunk : chunks) reader.receive(j(chunk));
     reader.end_output();
@@ -53,13 +53,13 @@ std::string item(const std::string& stage, const std::string& members) {
 
 std::string old(const std::string& members) { return "{'id':'1','msg':{" + members + "}}\n"; }
 
-const std::string opening =
+const std::string first_lines =
     "{'type':'thread.started','thread_id':'" + thread_id + "'}\n{'type':'turn.started'}\n";
 const std::string answer = item("completed", "'id':'a','type':'agent_message','text':'hi'");
-const std::string ending = "{'type':'turn.completed','usage':{'input_tokens':300}}\n";
+const std::string last_line = "{'type':'turn.completed','usage':{'input_tokens':300}}\n";
 
 const Strings items{
-    opening,
+    first_lines,
     item("started", "'id':'1','type':'command_execution','command':'ls','status':'in_progress'"),
     item("started", "'id':'p','type':'todo_list','items':[{'text':'a','completed':false}]"),
     item("completed", "'id':'1','type':'command_execution','aggregated_output':'x','exit_code':2"),
@@ -71,7 +71,7 @@ const Strings items{
     "{'type':'new.thing'}\n",
     answer,
     item("completed", "'id':'p','type':'todo_list','items':[{'text':'a','completed':true}]"),
-    ending};
+    last_line};
 
 const Strings older{
     old("'type':'session_configured','session_id':'" + thread_id + "'"),
@@ -89,7 +89,7 @@ const Strings older{
 }  // namespace
 
 TEST_CASE("items give matched calls and results, and the turn's own usage") {
-  const Run run(items, {}, thread_id, {200});
+  const ExecRun run(items, {}, thread_id, {200});
   CHECK(run.calls() == Strings{"shell false x", "update_plan true ", "apply_patch true ",
                                j("mcp.s.t true {'a_b':1}"), "web_search true ",
                                "update_plan true "});
@@ -100,7 +100,7 @@ TEST_CASE("items give matched calls and results, and the turn's own usage") {
 }
 
 TEST_CASE("the older shapes give the same") {
-  const Run run(older, {}, thread_id, {200});
+  const ExecRun run(older, {}, thread_id, {200});
   CHECK(run.calls() == Strings{"shell true a b", "mcp.s.t false no", "web_search true "});
   CHECK(JsonView(all<ToolCall>(run.events).at(0).input.text)["command"].text() == "echo 'a b'");
   CHECK(joined<TextDelta>(run.events) == "hi");
@@ -109,26 +109,27 @@ TEST_CASE("the older shapes give the same") {
 }
 
 TEST_CASE("output in no known shape is never a success") {
-  const Strings outputs{"",
-                        "hello\n",
-                        "{'kind':'answer'}",
-                        opening + answer,
-                        opening + item("completed", "'id':'a','type':'reply','text':'hi'") + ending,
-                        old("'type':'task_started'"),
-                        opening + "{'type':\n" + answer + ending};
+  const Strings outputs{
+      "",
+      "hello\n",
+      "{'kind':'answer'}",
+      first_lines + answer,
+      first_lines + item("completed", "'id':'a','type':'reply','text':'hi'") + last_line,
+      old("'type':'task_started'"),
+      first_lines + "{'type':\n" + answer + last_line};
   for (const auto& output : outputs) {
     CAPTURE(output);
-    const Run run({output});
+    const ExecRun run({output});
     CHECK(run.failure.value_or(Error{}).code == ErrorCode::protocol_error);
     CHECK(run.endings == 0);
   }
-  CHECK(Run({std::string(5000, 'x')}).failure.value().code == ErrorCode::limit_exceeded);
+  CHECK(ExecRun({std::string(5000, 'x')}).failure.value().code == ErrorCode::limit_exceeded);
 }
 
 TEST_CASE("a resume that names another thread, or none, is an error") {
-  const Strings outputs{opening + answer + ending, answer + ending, ending};
+  const Strings outputs{first_lines + answer + last_line, answer + last_line, last_line};
   for (const auto& output : outputs) {
-    const Run run({output}, {}, "11a2e139-7d57-73c0-9ab8-a81cd26b9400");
+    const ExecRun run({output}, {}, "11a2e139-7d57-73c0-9ab8-a81cd26b9400");
     CHECK(run.failure.value_or(Error{}).code == ErrorCode::history_lost);
     CHECK(run.events.empty());
   }
@@ -136,11 +137,11 @@ TEST_CASE("a resume that names another thread, or none, is an error") {
 
 TEST_CASE("an interrupt gives open calls their results, and a crash is no ending") {
   const Strings begun{items[0], items[1]};
-  const Run interrupted(begun, {.interrupted = true, .status = 1, .rollout = {.total = {70}}});
+  const ExecRun interrupted(begun, {.interrupted = true, .status = 1, .rollout = {.total = {70}}});
   CHECK(interrupted.outcome.status == TurnStatus::interrupted);
   CHECK(interrupted.outcome.usage == Usage{70});
   CHECK(only<ToolResult>(interrupted.events).output == unknown_outcome);
-  CHECK(Run(begun, {.killed = true}).failure.value().code == ErrorCode::process_exited);
+  CHECK(ExecRun(begun, {.killed = true}).failure.value().code == ErrorCode::process_exited);
 }
 
 TEST_CASE("any lines, split anywhere, end a run in exactly one way") {
@@ -154,8 +155,8 @@ TEST_CASE("any lines, split anywhere, end a run in exactly one way") {
     const auto output = dice.text(lines, 16);
     CAPTURE(seed, output);
     const codex::ExecReader::End end{dice.below(4) == 0, dice.below(8) == 0, seed % 5 == 0 ? 1 : 0};
-    const Run whole({output}, end);
-    const Run split(dice.pieces(output, 30), end);
+    const ExecRun whole({output}, end);
+    const ExecRun split(dice.pieces(output, 30), end);
     REQUIRE(whole.endings == (whole.failure ? 0 : 1));
     REQUIRE(split.failure == whole.failure);
     REQUIRE(std::ranges::equal(split.events, whole.events, [](const auto& a, const auto& b) {

@@ -10,14 +10,14 @@ using codex::Multiplexer;
 
 namespace {
 
-constexpr Lease first{1};
-constexpr Lease second{2};
+constexpr Lease first_lease{1};
+constexpr Lease second_lease{2};
 
 /// Two leases, with the threads A and B.
 struct Connection {
   Connection() {
     wire.open();
-    for (const auto lease : {first, second}) {
+    for (const auto lease : {first_lease, second_lease}) {
       wire.attach(lease);
       wire.call(lease, "open", {"thread/start", {"{}"}});
     }
@@ -43,27 +43,27 @@ TEST_CASE_METHOD(Connection,
       "started','params':{'threadId':'B','item':{'type':'subAgentActivity','agentThreadId':'child'}"
       "}}");
   REQUIRE(effects.deliveries.size() == 1);
-  REQUIRE(effects.deliveries[second].size() == 2);
-  CHECK(effects.deliveries[second][0].agent.empty());
-  CHECK(effects.deliveries[second][1].agent == "child");
+  REQUIRE(effects.deliveries[second_lease].size() == 2);
+  CHECK(effects.deliveries[second_lease][0].agent.empty());
+  CHECK(effects.deliveries[second_lease][1].agent == "child");
   CHECK(receive("{'method':'novel','params':{}}").deliveries.size() == 2);
 }
 
 TEST_CASE_METHOD(Connection, "a burst of requests waits its turn") {
-  for (int i = 0; i < 100; ++i) wire.call(first, std::to_string(i), {"thread/read", {"{}"}});
+  for (int i = 0; i < 100; ++i) wire.call(first_lease, std::to_string(i), {"thread/read", {"{}"}});
   CHECK(lines_of(wire.take_effects().output).size() == Multiplexer::max_in_flight);
   auto effects = receive("{'id':3,'result':{}}");
   CHECK(lines_of(effects.output).size() == 1);
-  CHECK(effects.deliveries[first].at(0).id == "0");
+  CHECK(effects.deliveries[first_lease].at(0).id == "0");
 }
 
 TEST_CASE_METHOD(Connection, "a lease that ends leaves nothing behind") {
   receive("{'method':'turn/started','params':{'threadId':'A','turn':{'id':'T'}}}");
   receive("{'id':0,'method':'item/fileChange/requestApproval','params':{'threadId':'A'}}");
-  wire.call(first, "late", {"thread/start", {"{}"}});
+  wire.call(first_lease, "late", {"thread/start", {"{}"}});
   wire.take_effects();
-  wire.detach(first);
-  wire.respond(first, "0", {{"{}"}});
+  wire.detach(first_lease);
+  wire.respond(first_lease, "0", {{"{}"}});
   CHECK(lines_of(wire.take_effects().output) ==
         Strings{j("{'id':0,'result':{'decision':'decline'}}"),
                 j("{'id':4,'method':'turn/interrupt','params':{'threadId':'A','turnId':'T'}}")});
@@ -80,7 +80,7 @@ TEST_CASE_METHOD(Connection, "a lease that ends leaves nothing behind") {
 }
 
 TEST_CASE_METHOD(Connection, "an oversized line breaks the lease that it is for, and no other") {
-  wire.call(second, "read", {"thread/read", {"{}"}});
+  wire.call(second_lease, "read", {"thread/read", {"{}"}});
   wire.take_effects();
   const auto shape =
       GENERATE(as<std::string>{}, "{{'method':'x','params':{{'threadId':'B','text':'{}'}}}}",
@@ -90,9 +90,9 @@ TEST_CASE_METHOD(Connection, "an oversized line breaks the lease that it is for,
   const auto effects = receive(fmt::format(fmt::runtime(shape), std::string(9000, 'x')));
   CHECK_FALSE(effects.fatal);
   REQUIRE(effects.broken.size() == 1);
-  CHECK(effects.broken.at(second).code == ErrorCode::limit_exceeded);
+  CHECK(effects.broken.at(second_lease).code == ErrorCode::limit_exceeded);
   CHECK(effects.output.starts_with(j("{'id':'r','error'")) == (shape.contains("'r'")));
-  CHECK(receive("{'method':'x','params':{'threadId':'A'}}").deliveries.contains(first));
+  CHECK(receive("{'method':'x','params':{'threadId':'A'}}").deliveries.contains(first_lease));
 }
 
 TEST_CASE("the version comes from the user agent") {

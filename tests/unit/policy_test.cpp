@@ -14,7 +14,7 @@ std::string quoted(const std::string& word) {
   return "'" + boost::replace_all_copy(word, "'", R"('"'"')") + "'";
 }
 
-SessionSettings with(const std::string& approvals) {
+SessionSettings with_approvals(const std::string& approvals) {
   return read_session_settings(parse_json(j("{'approvals':" + approvals + "}"), "it").as_object(),
                                "/");
 }
@@ -22,7 +22,7 @@ SessionSettings with(const std::string& approvals) {
 }  // namespace
 
 TEST_CASE("a prefix allows only a plain command, and refuses any that holds it") {
-  const auto settings = with(
+  const auto settings = with_approvals(
       "{'default':'allow-reads','rules':[{'tool':'shell','prefix':'git','permission':'allow'},"
       "{'prefix':'git push','permission':'deny'},{'tool':'sh*','prefix':'git "
       "commit','permission':'ask'}]}");
@@ -49,7 +49,7 @@ TEST_CASE("a prefix allows only a plain command, and refuses any that holds it")
 }
 
 TEST_CASE("deny comes first, then the tool's own permission, the rules and the default") {
-  const auto settings = with(
+  const auto settings = with_approvals(
       "{'default':'deny','rules':[{'tool':'mcp.s.*','permission':'ask'},{'tool':'mcp.s.drop','"
       "permission':'deny'}]}");
   const auto verdict = [&](const char* name, std::optional<Permission> own,
@@ -64,8 +64,8 @@ TEST_CASE("deny comes first, then the tool's own permission, the rules and the d
   CHECK_FALSE(judge({}, {}).has_value());
   CHECK(storable_settings(read_session_settings(storable_settings(settings), "/")) ==
         storable_settings(settings));
-  CHECK(layered(settings, with("{'default':'allow'}")).approvals->rules->size() == 2);
-  CHECK_THAT(error_of([] { with("{'rules':[{'tool':'shell'}]}"); }).message,
+  CHECK(layered(settings, with_approvals("{'default':'allow'}")).approvals->rules->size() == 2);
+  CHECK_THAT(error_of([] { with_approvals("{'rules':[{'tool':'shell'}]}"); }).message,
              Contains("`permission`"));
 }
 
@@ -76,7 +76,7 @@ TEST_CASE("Codex decides a call itself only where the gate has no say") {
        {"{'default':'allow-reads'}", Reviewer::caller},
        {"{'rules':[{'tool':'apply_patch','permission':'deny'}]}", Reviewer::caller},
        {"{'rules':[{'tool':'mcp.s.*','permission':'allow'}]}", Reviewer::caller}}));
-  auto settings = with(approvals);
+  auto settings = with_approvals(approvals);
   settings.reviewer = Reviewer::model;
   CHECK(reviewer_of(settings) == expected);
   settings.may_escalate = false;

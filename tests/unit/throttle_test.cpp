@@ -13,7 +13,7 @@ namespace {
 using Seconds = std::chrono::duration<double>;
 
 const Refusal too_fast{{ErrorCode::rate_limit_exceeded, "slow down"}};
-const Refusal exhausted{{ErrorCode::usage_limit_exceeded, "no more"}};
+const Refusal no_quota{{ErrorCode::usage_limit_exceeded, "no more"}};
 
 struct Limit {
   enum Kind : std::uint8_t { bucket, window, at_once };
@@ -155,7 +155,7 @@ TEST_CASE("an exhausted quota gets one probe at a time, ever later, and restarts
   auto pass = throttle.send(now);
   std::vector<std::int64_t> waits;
   for (int i = 0; i < 6; ++i) {
-    throttle.refused(pass, exhausted, now);
+    throttle.refused(pass, no_quota, now);
     throttle.ended(pass);
     waits.push_back(std::chrono::round<std::chrono::seconds>(throttle.ready_at() - now).count());
     pass = throttle.send(now = throttle.ready_at());

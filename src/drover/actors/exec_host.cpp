@@ -16,9 +16,9 @@ namespace {
 using namespace std::chrono_literals;
 using launch::ExecHome;
 
-constexpr Duration exit_grace = 10s;      // From the end of its turn to SIGINT.
+constexpr Duration ending_grace = 10s;    // From the end of its turn to SIGINT.
 constexpr Duration interrupt_grace = 2s;  // From SIGINT to SIGKILL.
-constexpr Duration kill_grace = 2s;       // From that to giving up.
+constexpr Duration reaping_grace = 2s;    // From that to giving up.
 
 /// Holds one lease with one thread, and runs a `codex exec` for each of its turns. A turn is
 /// completed only behind its process and all that this started.
@@ -154,7 +154,7 @@ class ExecHost {
     run_->reader.receive(bytes);
     on_read();
     if (!had_ending && run_->reader.has_ending() && !run_->over.stop_requested())
-      run_->deadline = self_.after(exit_grace, [this] { interrupt(); });
+      run_->deadline = self_.after(ending_grace, [this] { interrupt(); });
     services_.journal.when_ready(read_more_);
   }
 
@@ -187,7 +187,7 @@ class ExecHost {
     run_->process->signal(SIGINT);
     run_->deadline = self_.after(interrupt_grace, [this] {
       run_->process->signal(SIGKILL);
-      run_->deadline = self_.after(kill_grace, [this] {
+      run_->deadline = self_.after(reaping_grace, [this] {
         run_->given_up = true;
         end_lease({ErrorCode::request_timeout, "`codex exec` did not end"});
       });

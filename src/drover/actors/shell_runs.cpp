@@ -6,7 +6,7 @@ namespace drover {
 namespace {
 
 /// A keeper needs far less, unless something that runs as another user holds the pipe.
-constexpr Duration kill_grace = std::chrono::seconds(5);
+constexpr Duration keeper_grace = std::chrono::seconds(5);
 
 void keep_end(ShellOutcome& outcome, std::size_t bytes) {
   if (outcome.output.size() <= bytes) return;
@@ -102,7 +102,7 @@ void ShellRuns::on_progress(const std::shared_ptr<Run>& run) {
 void ShellRuns::kill(const std::shared_ptr<Run>& run) {
   if (!run->process) return finish(run);
   run->process->signal(SIGKILL);
-  run->deadline = self_.after(kill_grace, [this, handle = Handle(run)] {
+  run->deadline = self_.after(keeper_grace, [this, handle = Handle(run)] {
     if (const auto open = handle.lock())
       finish(open, Error{ErrorCode::cancel_unconfirmed, "a part of the command may still run"});
   });

@@ -7,7 +7,7 @@
 namespace drover {
 namespace {
 
-constexpr Duration kill_grace = std::chrono::seconds(2);
+constexpr Duration tool_grace = std::chrono::seconds(2);
 
 }  // namespace
 
@@ -84,7 +84,7 @@ void ToolRuns::stop(const std::string& call) {
   run->then = nullptr;
   if (run->process) {
     run->process->signal(SIGKILL);
-    run->deadline = self_.after(kill_grace, [this, handle = Handle(run)] { finish(handle, {}); });
+    run->deadline = self_.after(tool_grace, [this, handle = Handle(run)] { finish(handle, {}); });
   } else {
     // Its callbacks are the user's code.
     session_->services.blocking([stop = run->stop]() mutable { stop.request_stop(); });

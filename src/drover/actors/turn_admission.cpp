@@ -4,8 +4,6 @@
 
 namespace drover {
 
-using Link = ThreadLink::State;
-
 /// Codex ends a turn within milliseconds of its answer. Text that only looked like one is followed
 /// by tool calls, of which some have no notification.
 constexpr Duration answer_grace{1000};
@@ -15,7 +13,7 @@ void TurnRunner::queue() {
   enter(Phase::queued);
   // The loss of the lease asks again.
   if (letting_go_) return;
-  const bool has_thread = link_.state() == Link::open;
+  const bool has_thread = link_.state() == ThreadLink::State::open;
   clearance_.ask(has_thread);
   backoff_ = has_thread ? self_.after(session_->services.settings.timeouts.idle,
                                       in_this_phase([this] { let_go(); }))
@@ -41,7 +39,7 @@ void TurnRunner::receive(const Dispatched& answer) {
   if (place == nullptr) return start();
   if (auto notice = clearance_.move_to(place->endpoint))
     publish(*session_, turn_.id, std::move(*notice));
-  if (link_.state() != Link::closed) return let_go();
+  if (link_.state() != ThreadLink::State::closed) return let_go();
   enter(Phase::opening);
   open_link();
 }
@@ -60,7 +58,7 @@ bool TurnRunner::try_again(const Error& error) {
   // Opening the thread anew settles what broke off, and `codex exec` can go on in no other way.
   const bool reopens =
       clearance_.text_broke_off() || backend_of(session_->choices.get()->given) == Backend::exec;
-  if (reopens && link_.state() == Link::open) {
+  if (reopens && link_.state() == ThreadLink::State::open) {
     clearance_.stand_aside();
     let_go();
   }

@@ -40,7 +40,7 @@ ins, del { text-decoration: none; } ins { color: var(--good); } del { color: var
 @media (max-width: 760px) { .row { grid-template-columns: 100px 1fr 56px; } .row > :nth-child(n+3):not(:last-child) { display: none; } }
 )css";
 
-constexpr std::string_view script = R"js(
+constexpr std::string_view page_script = R"js(
 const tasks = [...document.querySelectorAll(".task")];
 const buttons = [...document.querySelectorAll("nav button")];
 const search = document.querySelector("nav input");
@@ -98,6 +98,6 @@ Html page_start(std::string_view title) {
               title, Html{std::string(style)});
 }
 
-Html page_end() { return html("<script>{}</script></html>\n", Html{std::string(script)}); }
+Html page_end() { return html("<script>{}</script></html>\n", Html{std::string(page_script)}); }
 
 }  // namespace drover::batch

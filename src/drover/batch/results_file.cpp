@@ -31,7 +31,7 @@ io::File open_locked(const fs::path& path) {
   return file;
 }
 
-[[noreturn]] void refuse(const fs::path& path, std::string_view reason) {
+[[noreturn]] void refuse_file(const fs::path& path, std::string_view reason) {
   throw Failure(ErrorCode::invalid_input,
                 fmt::format("{}, {}, so the file is left as it is; choose another --out",
                             path.string(), reason));
@@ -52,7 +52,7 @@ void read_results(const fs::path& path,
       visit(number, result);
     } else if (!in.eof() || !result.members().empty() ||
                (!line.starts_with(line_start) && !line_start.starts_with(line))) {
-      refuse(path, fmt::format("line {}: this is not a result of `drover batch`", number));
+      refuse_file(path, fmt::format("line {}: this is not a result of `drover batch`", number));
     }
   }
   if (in.bad()) io::throw_errno(path);
@@ -106,7 +106,8 @@ ResultsFile::ResultsFile(const fs::path& path, TaskQueue& queue, const IsDone& i
       return;
     has_old_lines_ |= !next_hash.empty();
     if (completed && next_hash.starts_with(offline_mark) && !hash.starts_with(offline_mark)) {
-      refuse(path, fmt::format("task `{}`: --offline would replace a real model's answer", id));
+      refuse_file(path,
+                  fmt::format("task `{}`: --offline would replace a real model's answer", id));
     }
   });
 }

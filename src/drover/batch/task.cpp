@@ -14,10 +14,6 @@ namespace {
 constexpr std::size_t max_schema_bytes = 4U << 20U;
 constexpr std::size_t max_check_seconds = 604'800;
 
-[[noreturn]] void refuse(const std::string& reason) {
-  throw Failure(ErrorCode::invalid_input, reason);
-}
-
 std::string text_of(const json::value& value, std::string_view key) {
   if (!value.is_string()) refuse(fmt::format("`{}` must be text", key));
   return std::string(value.as_string());

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <drover/messages/error.hpp>
 #include <drover/messages/prompt.hpp>
 #include <drover/messages/settings.hpp>
 #include <drover/messages/shell_command.hpp>
@@ -22,6 +23,10 @@ Task parse_task(std::string_view json);
 
 /// Changes whenever the task's work does, however it is spelled.
 std::string task_hash(const Task& task);
+
+[[noreturn]] inline void refuse(std::string_view reason) {
+  throw Failure(ErrorCode::invalid_input, std::string(reason));
+}
 
 /// A JSON Schema from a file as editors save it.
 RawJson read_schema_file(const std::filesystem::path& file);

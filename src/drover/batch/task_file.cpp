@@ -17,10 +17,6 @@ constexpr std::size_t chunk_bytes = 256U << 10U;
 constexpr std::size_t max_mistakes = 10;
 constexpr std::string_view not_utf8 = "the text is not UTF-8; save the file as UTF-8";
 
-[[noreturn]] void refuse(std::string_view reason) {
-  throw Failure(ErrorCode::invalid_input, std::string(reason));
-}
-
 class TaskReader {
  public:
   TaskReader(const io::File& input, const TaskSink& sink) : input_(input), sink_(sink) {}

@@ -8,10 +8,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-[[noreturn]] void refuse(const std::string& reason) {
-  throw Failure(ErrorCode::invalid_input, reason);
-}
-
 }  // namespace
 
 Workplaces::Workplaces(const Settings& settings, Isolation isolation, worktrees::Options options)

@@ -1,4 +1,5 @@
 #include <drover/codex/exec_legacy.hpp>
+#include <drover/codex/history_items.hpp>
 #include <drover/codex/rollout.hpp>
 
 #include <fmt/format.h>
@@ -7,12 +8,6 @@
 
 namespace drover::codex {
 namespace {
-
-JsonWriter typed(std::string_view type) {
-  JsonWriter out;
-  out.add("type", type);
-  return out;
-}
 
 RawJson item_event(bool completed, JsonWriter& item) {
   return typed(completed ? "item.completed" : "item.started").add("item", item.done()).done();

@@ -18,19 +18,12 @@ constexpr std::string_view summary_prefix =
 
 /// A compaction keeps the latest prompts, up to so many tokens.
 constexpr std::size_t kept_prompt_tokens = 20'000;
-constexpr std::size_t bytes_per_token = 4;
 
 template <class Predicate>
 bool has_kind(const JsonView& item, const Predicate& predicate) {
   const auto kinds =
       item["internal_chat_message_metadata_passthrough"]["content_item_kinds"].items();
   return std::ranges::any_of(kinds, [&](const JsonView& kind) { return predicate(kind.text()); });
-}
-
-JsonWriter typed(std::string_view type) {
-  JsonWriter out;
-  out.add("type", type);
-  return out;
 }
 
 RawJson message_item(std::string_view role, const Items& parts) {
@@ -103,6 +96,12 @@ Items compacted(const Items& items, const std::string& summary) {
 bool is_mark(const JsonView& item) { return item["type"].text() == "compacted"; }
 
 }  // namespace
+
+JsonWriter typed(std::string_view type) {
+  JsonWriter out;
+  out.add("type", type);
+  return out;
+}
 
 bool is_prompt(const JsonView& item) {
   return item["role"].text() == "user" && !has_kind(item, [](const std::string& kind) {

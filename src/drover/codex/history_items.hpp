@@ -9,6 +9,12 @@ namespace drover::codex {
 
 using Items = std::vector<RawJson>;
 
+/// As Codex reckons it.
+inline constexpr std::size_t bytes_per_token = 4;
+
+/// Begins an item.
+JsonWriter typed(std::string_view type);
+
 /// Tells a turn's conversation from Codex's own context, which a new thread writes afresh.
 class ConversationFilter {
  public:

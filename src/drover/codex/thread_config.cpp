@@ -1,5 +1,6 @@
 #include <drover/codex/controls.hpp>
 #include <drover/codex/escalation.hpp>
+#include <drover/codex/history_items.hpp>
 #include <drover/codex/thread_config.hpp>
 #include <drover/codex/toml_text.hpp>
 #include <drover/messages/backends.hpp>
@@ -19,7 +20,6 @@ namespace {
 constexpr const char* own_id = "drover";
 
 constexpr std::int64_t default_tool_output_tokens = 12'000;
-constexpr std::size_t bytes_per_token = 4;
 
 /// Off in each home and again in each thread, where `config` could turn them on. They store the
 /// environment on disk, contact other hosts, retry a dead endpoint for ever, or start turns that

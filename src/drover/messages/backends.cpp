@@ -10,7 +10,7 @@ namespace {
 
 using enum Feature;
 
-constexpr auto table = std::to_array<Support>({
+constexpr auto support_table = std::to_array<Support>({
     {deltas, "deltas", "text and command output as they are written"},
     {shared_process, "shared-process", "one process for the sessions of a `group`"},
     {steering, "steering", "inputs for a running turn"},
@@ -27,7 +27,7 @@ constexpr auto table = std::to_array<Support>({
 
 }  // namespace
 
-std::span<const Support> backend_support() { return table; }
+std::span<const Support> backend_support() { return support_table; }
 
 std::optional<ToolTransport> transport_of(const SessionSettings& settings) {
   if (settings.tools.empty()) return std::nullopt;
@@ -36,7 +36,7 @@ std::optional<ToolTransport> transport_of(const SessionSettings& settings) {
 }
 
 void require(const SessionSettings& settings, Feature feature) {
-  const auto& support = *std::ranges::find(table, feature, &Support::feature);
+  const auto& support = *std::ranges::find(support_table, feature, &Support::feature);
   if (support.on(backend_of(settings))) return;
   throw Failure(ErrorCode::unsupported,
                 fmt::format("the backend `{}` does not support {}; see `drover models`",

@@ -10,16 +10,16 @@
 namespace drover {
 namespace {
 
-json::value to_tree(const toml::node& node) {
+json::value from_toml(const toml::node& node) {
   return node.visit([](const auto& x) -> json::value {
     using Node = std::decay_t<decltype(x)>;
     if constexpr (toml::is_table<Node>) {
       json::object object;
-      for (const auto& [key, value] : x) object[key.str()] = to_tree(value);
+      for (const auto& [key, value] : x) object[key.str()] = from_toml(value);
       return object;
     } else if constexpr (toml::is_array<Node>) {
       json::array array;
-      for (const auto& item : x) array.push_back(to_tree(item));
+      for (const auto& item : x) array.push_back(from_toml(item));
       return array;
     } else if constexpr (toml::is_string<Node>) {
       return json::string(x.get());
@@ -42,7 +42,7 @@ json::object parse_toml(std::string_view text, std::string_view file) {
     throw Failure(ErrorCode::invalid_input, fmt::format("{} is not UTF-8; save it as UTF-8", file));
   }
   try {
-    return to_tree(toml::parse(text)).as_object();
+    return from_toml(toml::parse(text)).as_object();
   } catch (const toml::parse_error& error) {
     throw Failure(
         ErrorCode::invalid_input,

@@ -9,6 +9,8 @@
 #include <sys/file.h>
 #include <sys/stat.h>
 
+#include <climits>
+
 namespace drover::worktrees {
 namespace {
 
@@ -31,7 +33,7 @@ void ensure_line(const fs::path& path, const std::string& line) {
   if (first_line(path) != line) io::replace_file(path, line + '\n', 0666);
 }
 
-bool is_folder(const fs::path& path) { return fs::is_directory(fs::symlink_status(path)); }
+bool is_real_folder(const fs::path& path) { return fs::is_directory(fs::symlink_status(path)); }
 
 }  // namespace
 
@@ -74,7 +76,7 @@ void Record::set(Field field, const std::string& value) const {
 
 Listing Record::list() const {
   const auto top = folder();
-  return Listing::of(top, is_folder(top / ".git") ? "" : ".git").value_or(Listing{});
+  return Listing::of(top, is_real_folder(top / ".git") ? "" : ".git").value_or(Listing{});
 }
 
 Git Record::repository() const { return Git::in("/").with("GIT_DIR", common_dir()); }
@@ -103,7 +105,7 @@ void Record::move_branch(const std::string& commit) const {
 void Record::link() const {
   const auto admin = admin_dir();
   const auto pointer = folder() / ".git";
-  if (!is_folder(admin)) fs::remove(admin);
+  if (!is_real_folder(admin)) fs::remove(admin);
   fs::create_directories(admin);
   ensure_line(admin / "commondir", "../..");
   ensure_line(admin / "HEAD", "ref: " + (has_reftable() ? "refs/heads/.invalid" : ref()));
@@ -113,14 +115,14 @@ void Record::link() const {
   }
   copy_index(index(), admin / "index");
   // A repository that the agent has made in its place is a part of its work.
-  if (!is_folder(pointer)) ensure_line(pointer, "gitdir: " + admin.string());
+  if (!is_real_folder(pointer)) ensure_line(pointer, "gitdir: " + admin.string());
   // Last, since git lists the worktree from then on.
   ensure_line(admin / "gitdir", pointer);
 }
 
 void Record::remove_folder() const {
   fs::remove(first_listing());
-  if (is_folder(admin_dir())) fs::remove(admin_dir() / "gitdir");
+  if (is_real_folder(admin_dir())) fs::remove(admin_dir() / "gitdir");
   fs::remove_all(admin_dir());
   fs::remove_all(folder());
 }

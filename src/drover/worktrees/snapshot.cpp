@@ -6,6 +6,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <climits>
 
 namespace drover::worktrees {
 namespace {
