@@ -30,6 +30,8 @@ struct Choices {
   std::vector<Provider> pool;      ///< Empty, or all that `provider` may be.
   bool has_used_provider = false;  ///< The session's history was made with it.
   Secrets secrets;                 ///< The engine's, and the session's own.
+  bool is_local = true;            ///< Its launcher is of that kind.
+  bool far_workspace = false;      ///< `cwd` is not a folder of this machine.
 };
 
 bool uses_relay(const SessionSettings& settings);

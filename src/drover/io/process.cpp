@@ -201,31 +201,21 @@ class Child : public std::enable_shared_from_this<Child> {
   void watch_errors() {
     errors_.async_read_some(asio::buffer(error_chunk_),
                             [self = shared_from_this()](const auto& error, std::size_t size) {
-                              self->keep_errors(size);
+                              self->exit_.add_errors({self->error_chunk_.data(), size});
                               if (!error) self->watch_errors();
                             });
   }
 
-  void keep_errors(std::size_t size) {
-    error_tail_.append(error_chunk_.data(), size);
-    if (error_tail_.size() <= kept_error_bytes) return;
-    // Whole lines go, so that no part of a secret is left where redaction cannot know it.
-    const auto line_end = error_tail_.find('\n', error_tail_.size() - kept_error_bytes);
-    error_tail_.erase(0, line_end == std::string::npos ? line_end : line_end + 1);
-  }
-
   void on_exit(bool status_known) {
-    Exit exit;
     const int status = process_->native_exit_code();
-    if (status_known && WIFEXITED(status)) exit.code = WEXITSTATUS(status);
-    if (status_known && WIFSIGNALED(status)) exit.signal = WTERMSIG(status);
+    if (status_known && WIFEXITED(status)) exit_.code = WEXITSTATUS(status);
+    if (status_known && WIFSIGNALED(status)) exit_.signal = WTERMSIG(status);
     // Its destructor would otherwise signal whichever child has the id by then.
     process_->detach();
     process_.reset();
     // One more turn of the loop lets a read of stderr that is ready finish first.
-    asio::post(errors_.get_executor(), [self = shared_from_this(), exit]() mutable {
-      exit.errors = self->error_tail_;
-      if (!self->abandoned_) self->events_.exited(std::move(exit));
+    asio::post(errors_.get_executor(), [self = shared_from_this()] {
+      if (!self->abandoned_) self->events_.exited(self->exit_);
     });
   }
 
@@ -239,7 +229,7 @@ class Child : public std::enable_shared_from_this<Child> {
   std::size_t trickles_ = 0;
   std::string queued_;
   std::string writing_;
-  std::string error_tail_;
+  Exit exit_;
   std::array<char, 65536> chunk_{};
   std::array<char, 4096> error_chunk_{};
   bool closing_ = false;
@@ -287,7 +277,16 @@ class LocalProcess final : public Process {
 
 }  // namespace
 
+void Exit::add_errors(std::string_view bytes) {
+  errors += bytes;
+  if (errors.size() <= kept_error_bytes) return;
+  // Whole lines go, so that no part of a secret is left where redaction cannot know it.
+  const auto line_end = errors.find('\n', errors.size() - kept_error_bytes);
+  errors.erase(0, line_end == std::string::npos ? line_end : line_end + 1);
+}
+
 std::string Exit::describe() const {
+  if (code < 0 && signal == 0 && !errors.empty()) return fmt::format("was lost: {}", trim(errors));
   auto text = signal != 0 ? fmt::format("was killed by signal {}", signal)
                           : fmt::format("exited with status {}", code);
   if (const auto said = trim(errors); !said.empty()) text += fmt::format(": {}", said);

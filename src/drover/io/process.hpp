@@ -7,6 +7,7 @@
 namespace drover::io {
 
 class MemoryFile;
+struct Passage;
 
 struct Command {
   /// A program with no slash in its name is looked up on Drover's own `PATH`.
@@ -18,12 +19,18 @@ struct Command {
   /// The keeper holds this file and makes its link. The program inherits no descriptor of it, and
   /// needs no access to Drover's process.
   std::shared_ptr<const MemoryFile> lent{};
+  /// If set, all the above is meant for the place at its other end.
+  std::shared_ptr<const Passage> passage{};
 };
 
 struct Exit {
-  int code = -1;       ///< -1 if it did not exit by itself.
-  int signal = 0;      ///< What killed it, if anything.
-  std::string errors;  ///< The end of its stderr.
+  int code = -1;            ///< -1 if it did not exit by itself.
+  int signal = 0;           ///< What killed it, if anything.
+  std::string errors;       ///< The end of its stderr.
+  bool may_run_on = false;  ///< Only the way to it has ended, and nobody could look behind that.
+
+  /// Appends to `errors`, and keeps only their end.
+  void add_errors(std::string_view bytes);
 
   /// Such as "exited with status 1: " and the end of its stderr.
   std::string describe() const;

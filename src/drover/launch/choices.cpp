@@ -259,6 +259,8 @@ codex::Choices choose(const Settings& settings, const Environment& environment,
   if (is_state(settings, settings.data_dir)) {
     refuse("`data_dir` may not lie in the state folder: commands need Codex's helpers");
   }
+  if (session.launcher.value_or("local") != default_launcher)
+    throw Failure(ErrorCode::unsupported, "`launcher`: there is only `local`");
   codex::Choices choices;
   choices.cwd = existing_folder(settings, session.cwd.value_or("."), "cwd");
   choices.sandbox = choose_sandbox(session);

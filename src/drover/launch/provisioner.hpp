@@ -26,6 +26,12 @@ struct HostSpec {
   Backend backend = Backend::app_server;
   std::string endpoint{};  ///< Codex reports a quota without saying whose it is.
 
+  // For a launcher other than `local`.
+  std::string launcher{};
+  std::vector<std::filesystem::path> folders{};  ///< The workspace, then the writable roots.
+  bool writes = false;                           ///< To those.
+  std::string relay_url{};
+
   friend auto operator<=>(const HostSpec&, const HostSpec&) = default;
 };
 
@@ -52,6 +58,10 @@ class Provisioner {
 
   /// The same for a host that runs `codex exec`.
   virtual std::shared_ptr<ExecHome> prepare_exec(const HostSpec& host) = 0;
+
+  /// For a command of the caller's in the place where such a host runs: see `shell.hpp`. Its two
+  /// arguments are Codex and the shell there. Nothing if the launcher is `local`.
+  virtual std::optional<io::Command> prepare_far_shell(const HostSpec& /*host*/) { return {}; }
 
   /// Finishes with a host that has answered `initialize`.
   virtual void adopt(const HostSpec& host) = 0;

@@ -4,8 +4,13 @@
 #include <drover/messages/tools.hpp>
 
 #include <filesystem>
+#include <memory>
 
 namespace drover {
+
+namespace launch {
+class Launcher;
+}
 
 enum class Sandbox : std::uint8_t { read_only, workspace_write, full_access, external };
 constexpr auto names_of(Sandbox /*tag*/) {
@@ -98,7 +103,8 @@ struct SessionSettings {
   std::optional<std::int64_t>
       priority{};  ///< Among a tenant's turns that wait, the highest is next.
   std::optional<Budget> budget{};
-  std::optional<std::string> batch{};  ///< Sessions that name the same one share `budget.batch`.
+  std::optional<std::string> batch{};     ///< Sessions that name the same one share `budget.batch`.
+  std::optional<std::string> launcher{};  ///< Where its Codex runs.
 
   // These may hold secrets or code, so the journal does not keep them.
   RawJson config{"{}"};  ///< More Codex settings, nested or by dotted key.
@@ -134,6 +140,40 @@ struct Endpoint {
 };
 
 inline constexpr std::string_view default_endpoint = "default";
+
+enum class LauncherKind : std::uint8_t { local, bubblewrap, container, command };
+constexpr auto names_of(LauncherKind /*tag*/) {
+  return std::to_array<std::string_view>({"local", "bubblewrap", "container", "command"});
+}
+
+/// What a container has at a session's `cwd`: that folder, or a volume of the session's own.
+enum class Workspace : std::uint8_t { folder, volume };
+constexpr auto names_of(Workspace /*tag*/) {
+  return std::to_array<std::string_view>({"folder", "volume"});
+}
+
+/// Where Codex runs. docs/launchers.md says which kind takes which.
+struct LauncherSettings {
+  std::optional<LauncherKind> kind{};
+  /// A prefix that carries stdio to another place; else the program, such as `podman`.
+  std::vector<std::string> command{};
+  std::vector<std::string> options{};           ///< More for `bwrap`, or for `run`.
+  std::vector<std::filesystem::path> mounts{};  ///< More folders to see, read-only.
+  std::string folder{};                         ///< For Codex and its homes on the far side.
+  Duration silence = std::chrono::seconds(30);  ///< After it, each side takes the other for lost.
+
+  std::string image{};
+  Workspace workspace = Workspace::folder;
+  std::string network{};
+  std::size_t processes = 512;
+  double cpus = 2;
+  std::size_t memory_mib = 2048;
+  std::size_t tmp_mib = 128;
+
+  std::shared_ptr<launch::Launcher> own{};  ///< Yours, instead of a `kind`.
+};
+
+inline constexpr std::string_view default_launcher = "local";
 
 struct CodexSettings {
   std::filesystem::path path{};  ///< A binary to use instead of an installed one.
@@ -199,6 +239,7 @@ struct ServerSettings {
   std::optional<Sandbox> max_sandbox{};
   std::optional<std::vector<std::string>> endpoints{};
   std::vector<Liberty> allow{};
+  std::vector<std::string> launchers{};  ///< Beside the default one.
 
   std::size_t max_connections = 16384;
   std::size_t max_body_bytes = 64U << 20U;
@@ -234,6 +275,7 @@ struct Settings {
   std::optional<std::string> owner{};
   /// When set, every endpoint is this scripted model, which gets no key.
   std::string offline_url{};
+  std::map<std::string, LauncherSettings, std::less<>> launchers{};
 };
 
 /// What `sandbox`, `git` and `filesystem` come to.

@@ -9,6 +9,7 @@ template <class Visit, class... Sessions>
 void stored_fields(const Visit& visit, Sessions&... x) {
   visit("model", x.model...);
   visit("endpoint", x.endpoint...);
+  visit("launcher", x.launcher...);
   visit("cwd", x.cwd...);
   visit("instructions", x.instructions...);
   visit("effort", x.effort...);

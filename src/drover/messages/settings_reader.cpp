@@ -208,6 +208,25 @@ class Value {
     }
   }
 
+  void read(LauncherSettings& x) const {
+    read_table([&](const auto& field) {
+      field("kind", x.kind);
+      field("command", x.command);
+      field("options", x.options);
+      field("mounts", x.mounts);
+      field("folder", x.folder);
+      field("silence", x.silence);
+      field("image", x.image);
+      field("workspace", x.workspace);
+      field("network", x.network);
+      field("processes", x.processes);
+      field("cpus", x.cpus);
+      field("memory_mib", x.memory_mib);
+      field("tmp_mib", x.tmp_mib);
+    });
+    anchor(x.command);
+  }
+
   void read(CodexSettings& x) const {
     read_table([&](const auto& field) {
       field("path", x.path);
@@ -270,6 +289,7 @@ class Value {
       field("workspace_roots", x.workspace_roots);
       field("max_sandbox", x.max_sandbox);
       field("endpoints", x.endpoints);
+      field("launchers", x.launchers);
       field("allow", x.allow);
       field("max_connections", x.max_connections);
       field("max_body_bytes", x.max_body_bytes);
@@ -288,6 +308,7 @@ class Value {
       field("data_dir", x.data_dir);
       field("retention_days", x.retention_days);
       field("endpoints", x.endpoints);
+      field("launchers", x.launchers);
       field("prices", x.prices);
       field("hidden", x.hidden);
       field("pass_env", x.pass_env);
