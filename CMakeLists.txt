@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 4.4)
 project(drover VERSION 0.1.0 LANGUAGES C CXX DESCRIPTION "An actor engine that runs Codex agents")
 
 option(DROVER_BUILD_TESTS "Build the tests, the examples and the benchmark's tools" ${PROJECT_IS_TOP_LEVEL})
+option(DROVER_INSTALL "Add the rules that install and package Drover" ${PROJECT_IS_TOP_LEVEL})
 option(DROVER_WERROR "Treat warnings as errors" OFF)
 option(DROVER_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 option(DROVER_FUZZ "Build the libFuzzer targets, with Clang" OFF)
@@ -18,12 +19,26 @@ set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_UNITY_BUILD ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
+# mold is much faster, but Debian 13's cannot read GCC 16's linker scripts.
+if(PROJECT_IS_TOP_LEVEL AND NOT DEFINED CMAKE_LINKER_TYPE)
+  include(CheckLinkerFlag)
+  check_linker_flag(C -fuse-ld=mold DROVER_MOLD_WORKS)
+  if(DROVER_MOLD_WORKS)
+    set(CMAKE_LINKER_TYPE MOLD)
+  endif()
+endif()
+
 include(GNUInstallDirs)
 include(cmake/dependencies.cmake)
+include(cmake/runtime.cmake)
 include(cmake/targets.cmake)
 
 add_subdirectory(src/drover)
-include(cmake/install.cmake)
+
+if(DROVER_INSTALL)
+  include(cmake/install.cmake)
+  include(cmake/packages.cmake)
+endif()
 
 if(DROVER_BUILD_TESTS)
   enable_testing()

@@ -4,14 +4,22 @@
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 
+if grep -qsx VERSION_CODENAME=bookworm /etc/os-release; then
+  # Debian 12's default Boost is too old.
+  release_packages=(catch2 libboost{,-filesystem,-json,-url}1.81-dev)
+else
+  release_packages=(libcatch2-dev libboost{,-filesystem,-json,-url}-dev)
+fi
+
 build_packages=(
-  ca-certificates ccache libc6-dev mold ninja-build
-  catch2 libarchive-dev libboost-filesystem1.81-dev libboost-json1.81-dev libboost-url1.81-dev
-  libboost1.81-dev libcaf-dev libcli11-dev libfmt-dev libsimdjson-dev libspdlog-dev libsqlite3-dev
+  binutils ca-certificates ccache libc6-dev mold ninja-build "${release_packages[@]}"
+  libarchive-dev libcaf-dev libcli11-dev libfmt-dev libsimdjson-dev libspdlog-dev libsqlite3-dev
   libsqlitecpp-dev libssl-dev libtomlplusplus-dev libvalijson-dev prometheus-cpp-dev
 )
 
 test_packages=(bsdutils chromium curl git jq openssl python3 strace)
+packaging_packages=(dpkg-dev file)
+test_packages+=(fish groff-base zsh bubblewrap ripgrep systemd "${packaging_packages[@]}")
 sanitizer_packages=(clang-22 libclang-rt-22-dev llvm-22)
 lint_packages=(clang-22 clang-format-19 clang-tidy-22 flake8 git mypy shellcheck)
 

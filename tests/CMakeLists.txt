@@ -1,4 +1,10 @@
-find_package(Catch2 2.13 REQUIRED)
+find_package(Catch2 REQUIRED)
+if(Catch2_VERSION VERSION_LESS 3)
+  set(catch_options --warn NoTests)
+else()
+  include_directories(catch3)
+  set(catch_main Catch2::Catch2WithMain)
+endif()
 
 drover_pch(test <caf/all.hpp> <catch2/catch.hpp>)
 
@@ -10,7 +16,7 @@ target_compile_options(drover_test_main PRIVATE -O0)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS support/*.cpp unit/*.cpp actors/*.cpp simulation/*.cpp
   system/*.cpp)
 drover_program(drover-tests ${sources} PCH test
-  USE drover_test_main drover_batch drover_scripted Boost::json Catch2::Catch2 SQLiteCpp)
+  USE drover_test_main drover_batch drover_scripted Boost::json ${catch_main} Catch2::Catch2 SQLiteCpp)
 target_include_directories(drover-tests PRIVATE .)
 target_compile_definitions(drover-tests PRIVATE
   DROVER_SOURCE_DIR="${PROJECT_SOURCE_DIR}" DROVER_BINARY_DIR="${PROJECT_BINARY_DIR}"
@@ -24,7 +30,7 @@ add_dependencies(drover-tests drover drover-scripted-codex drover-measure
 foreach(source IN LISTS sources)
   cmake_path(GET source STEM name)
   if(name MATCHES "_test$")
-    add_test(NAME ${name} COMMAND drover-tests --filenames-as-tags --warn NoTests "[#${name}]")
+    add_test(NAME ${name} COMMAND drover-tests --filenames-as-tags ${catch_options} "[#${name}]")
     set_tests_properties(${name} PROPERTIES TIMEOUT 600)
   endif()
 endforeach()
@@ -50,7 +56,7 @@ endforeach()
 
 add_test(NAME package_test
   COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/package_test.sh ${PROJECT_SOURCE_DIR} ${PROJECT_BINARY_DIR})
-set_tests_properties(package_test PROPERTIES ENVIRONMENT CXX=${CMAKE_CXX_COMPILER})
+set_tests_properties(package_test PROPERTIES ENVIRONMENT CXX=${CMAKE_CXX_COMPILER} RESOURCE_LOCK install)
 
 # These fail on a lost turn or a wrong answer, and say nothing of speed.
 add_test(NAME chaos_test COMMAND ${PROJECT_SOURCE_DIR}/bench/chaos 80)

@@ -43,4 +43,9 @@ find_package(CLI11 REQUIRED)
 file(GLOB cli_sources CONFIGURE_DEPENDS fronts/cli/*.cpp)
 drover_program(drover ${cli_sources} PCH std
   USE drover_acp drover_batch drover_http drover_measure drover_scripted Boost::json CLI11::CLI11)
+file(READ ${PROJECT_SOURCE_DIR}/packaging/template.sh template_script)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/packaging/template.sh)
+configure_file(fronts/cli/template_script.hpp.in generated/template_script.hpp @ONLY)
+set_source_files_properties(fronts/cli/template.cpp PROPERTIES INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR}/generated)
+
 drover_program(drover-scripted-codex scripted/app_server.cpp PCH std USE drover_scripted)

@@ -18,7 +18,12 @@
 
 using Adapter = valijson::adapters::BoostJsonAdapter;
 
-using Visitor = valijson::ValidationVisitor<Adapter>;
+// In Valijson 1.0.3 the visitor and the validator also have a type for patterns.
+template <template <class> class Template>
+std::type_identity<Template<Adapter>> visitor_of(valijson::Validator);
+template <template <class, class> class Template, template <class> class Validator, class Patterns>
+std::type_identity<Template<Adapter, Patterns>> visitor_of(Validator<Patterns>);
+using Visitor = decltype(visitor_of<valijson::ValidationVisitor>(valijson::Validator()))::type;
 
 namespace {
 

@@ -73,6 +73,20 @@ struct InstallOptions {
 };
 int install(const CommonOptions& common, const InstallOptions& options);
 
+struct DoctorOptions {
+  bool calls_model = false;
+  bool json = false;
+};
+int doctor(const CommonOptions& common, const DoctorOptions& options);
+
+struct TemplateOptions {
+  std::string drover_url;
+  std::string drover_file;
+  std::string drover_sha512;
+  std::string codex_url;
+};
+int print_template(const TemplateOptions& options);
+
 int list_models(const CommonOptions& common, bool as_json);
 
 struct BenchOptions {

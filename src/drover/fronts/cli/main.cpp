@@ -1,5 +1,6 @@
 #include <drover/fronts/cli/commands.hpp>
 #include <drover/fronts/cli/terminal.hpp>
+#include <drover/fronts/cli/usage.hpp>
 #include <drover/messages/error.hpp>
 
 #include <CLI/CLI.hpp>
@@ -30,6 +31,50 @@ constexpr std::array setting_flags{
                 "read-only, workspace-write (default), full-access or external"},
 };
 
+constexpr const char* common_group = "Settings";
+
+void add_options(const CLI::App& from, bool common, Usage& to) {
+  for (const auto* option : from.get_options()) {
+    const bool is_help = option == from.get_help_ptr();
+    if (is_help && common) continue;
+    Usage::Option added{.help = option->get_description(),
+                        .preset = option->get_default_str(),
+                        .required = option->get_required(),
+                        .common = common || is_help};
+    // CLI11 writes the values that are allowed as TYPE:{a,b}.
+    const auto type = option->get_type_name();
+    if (const auto set = type.find(":{"); set != std::string::npos)
+      added.choices = CLI::detail::split(type.substr(set + 2, type.size() - set - 3), ',');
+    if (option->get_items_expected_max() > 0) {
+      added.value = type.substr(0, type.find(":{"));
+    } else {
+      added.preset.clear();
+    }
+    if (option->get_positional()) {
+      added.name = option->get_name(true);
+      to.options.push_back(added);
+    }
+    for (const auto& name : option->get_lnames()) {
+      added.name = "--" + name;
+      added.required = added.required && !option->get_positional();
+      to.options.push_back(added);
+    }
+  }
+}
+
+Usage usage_of(const CLI::App& app, const std::string& path) {
+  Usage usage{path, app.get_description()};
+  add_options(app, false, usage);
+  for (const auto* below : app.get_subcommands({})) {
+    if (below->get_group() == common_group && below->get_name().empty()) {
+      add_options(*below, true, usage);
+    } else {
+      usage.commands.push_back(usage_of(*below, path + ' ' + below->get_name()));
+    }
+  }
+  return usage;
+}
+
 class CommandLine {
  public:
   CommandLine() {
@@ -43,11 +88,14 @@ class CommandLine {
     add_serve();
     add_acp();
     add_install();
+    add_doctor();
+    add_template();
     command("models", "List the models that Codex knows, its default first", [this] {
       return list_models(common_, models_as_json_);
     }).add_flag("--json", models_as_json_, "One JSON object on each line, for hidden ones too");
     add_bench();
     add_mock_model();
+    add_references();
   }
 
   int execute(int count, char** values) {
@@ -66,7 +114,7 @@ class CommandLine {
                     CLI::App* parent = nullptr) {
     auto& added = *(parent != nullptr ? *parent : app_).add_subcommand(name, help);
     if (action) added.callback([this, action = std::move(action)] { action_ = action; });
-    auto& common = *added.add_option_group("Settings");
+    auto& common = *added.add_option_group(common_group);
     const auto on_config = [this](const std::string& file) { common_.config = file; };
     common
         .add_option_function<std::string>("--config", on_config,
@@ -123,6 +171,7 @@ class CommandLine {
                        [this] { return run_batch(common_, batch_); });
     to.add_option("TASKS", batch_.tasks, "JSON Lines or CSV, or - for stdin")
         ->required()
+        ->type_name("FILE")
         ->multi_option_policy(CLI::MultiOptionPolicy::Throw);
     add_count(to, "--concurrency", batch_.concurrency, max_concurrency, "Tasks at once");
     to.add_option("--out", batch_.out, "Write results here; a rerun does only what is left")
@@ -191,7 +240,8 @@ class CommandLine {
     add_for_one("export", "Print one's messages as JSON Lines", export_session);
     auto& import = add("import", "Create a session from messages", import_session);
     once(import.add_option("FILE", sessions_.file, "As export prints it, or - for stdin"))
-        ->required();
+        ->required()
+        ->type_name("FILE");
     import.add_option("--session", sessions_.session, "The new session's id")->type_name("ID");
     add_for_one("destroy", "Remove one, with all its data", destroy_session);
     add("prune", "Destroy those that have not been used lately", prune_sessions)
@@ -241,6 +291,43 @@ class CommandLine {
                   "linux-x64, linux-arm64, darwin-x64 or darwin-arm64");
   }
 
+  void add_doctor() {
+    auto& to = command("doctor", "Check this machine and the settings, and say what to fix",
+                       [this] { return doctor(common_, doctor_); });
+    to.add_flag("--call-model", doctor_.calls_model, "Also run one short turn, which costs tokens");
+    to.add_flag("--json", doctor_.json, "One JSON object on each line");
+  }
+
+  void add_template() {
+    auto& to = command("template", "Print a script that installs Drover and Codex in a sandbox",
+                       [this] { return print_template(template_); });
+    to.add_option("--drover-url", template_.drover_url, "Where the sandbox gets Drover's tarball")
+        ->required()
+        ->type_name("URL");
+    auto* file = to.add_option("--drover-file", template_.drover_file,
+                               "A copy of that tarball, for its SHA-512");
+    to.add_option("--drover-sha512", template_.drover_sha512, "Or that hash itself")
+        ->excludes(file->type_name("FILE"))
+        ->type_name("HEX");
+    to.add_option("--codex-url", template_.codex_url, "Where it gets the pinned Codex's tarball")
+        ->required()
+        ->type_name("URL");
+  }
+
+  void add_references() {
+    command("manual", "Print the manual page", [this] {
+      print(manual_page(usage_of(app_, "drover")));
+      return exit_ok;
+    });
+    auto& to = command("completions", "Print a shell's completions", [this] {
+      print(completions(usage_of(app_, "drover"), shell_));
+      return exit_ok;
+    });
+    to.add_option("SHELL", shell_, "The shell")
+        ->required()
+        ->check(CLI::IsMember({"bash", "zsh", "fish"}));
+  }
+
   void add_bench() {
     auto& to = command("bench", "Measure sessions against the scripted model",
                        [this] { return bench(common_, bench_); });
@@ -278,6 +365,9 @@ class CommandLine {
   ServeOptions serve_;
   AcpOptions acp_;
   InstallOptions install_;
+  DoctorOptions doctor_;
+  TemplateOptions template_;
+  std::string shell_;
   bool models_as_json_ = false;
   BenchOptions bench_;
   MockModelOptions model_;
