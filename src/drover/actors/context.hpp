@@ -56,6 +56,7 @@ struct Services {
   io::Claimant claimant{};
   io::Relay* relay = nullptr;
   Observer* observer = nullptr;
+  bool is_in_cluster = false;  ///< A session's `cwd` is then a checkout of its `repository`.
   Address supervisor{};
   Address pool{};
   Address records{};

@@ -52,6 +52,11 @@ struct TurnNews {
   Body body;
 };
 
+/// Another machine has been refused by this endpoint.
+struct PausedElsewhere {
+  EndpointInfo endpoint;
+};
+
 // -- Treasurer ------------------------------------------------------------------------------------
 
 struct BudgetAccount {

@@ -1,4 +1,5 @@
 #include <drover/engine/actor_engine.hpp>
+#include <drover/engine/gateway_actor.hpp>
 #include <drover/io/doorbell.hpp>
 #include <drover/io/free_memory.hpp>
 #include <drover/io/workers.hpp>
@@ -18,6 +19,11 @@ constexpr io::Journal::Pace commit_pace{.urgent = std::chrono::milliseconds(2),
 /// For a front whose readers watch each delta arrive.
 constexpr io::Journal::Pace live_pace{.urgent = commit_pace.urgent,
                                       .relaxed = std::chrono::milliseconds(4)};
+
+void stop_and_wait(caf::actor_system& system, const caf::actor& actor) {
+  ask_to_stop(actor);
+  caf::scoped_actor(system)->wait_for(actor);
+}
 
 }  // namespace
 
@@ -69,23 +75,42 @@ struct ActorEngine::State {
   io::Workers blocking{blocking_threads};
   io::Workers user_code{user_code_threads};
   EngineActors actors;
+  Gateway* gateway = nullptr;
 };
 
 ActorEngine::ActorEngine(caf::actor_system& system, Settings settings, const Extensions& extensions,
-                         io::Loop* loop) {
+                         io::Loop* loop, Gateway* gateway) {
   io::raise_descriptor_limit();
   state_ = std::move(attempt([&] {
-                       return std::make_unique<State>(system, std::move(settings), loop,
-                                                      extensions.observer != nullptr);
+                       if (gateway != nullptr) {
+                         settings = gateway->local_settings(
+                             launch::with_folders(std::move(settings), io::current_environment()));
+                       }
+                       return std::make_unique<State>(
+                           system, std::move(settings), loop,
+                           extensions.observer != nullptr || gateway != nullptr);
                      }).value());
-  state_->services.observer = extensions.observer;
+  state_->services.observer = gateway == nullptr ? extensions.observer : gateway->local_observer();
+  state_->services.is_in_cluster = gateway != nullptr;
   state_->services.free_memory = [] { return io::free_memory(); };
   state_->actors = spawn_engine(system, state_->services, extensions);
+  if (gateway == nullptr) return;
+  try {
+    state_->actors.commands = start_gateway(system, *gateway, state_->services, state_->loop,
+                                            state_->actors.commands, extensions.observer);
+  } catch (...) {
+    stop_and_wait(system, state_->actors.supervisor);
+    gateway->stop();
+    throw;
+  }
+  state_->gateway = gateway;
 }
 
 ActorEngine::~ActorEngine() {
-  ask_to_stop(state_->actors.supervisor);
-  caf::scoped_actor(state_->system)->wait_for(state_->actors.supervisor);
+  stop_and_wait(state_->system, state_->actors.supervisor);
+  if (state_->gateway == nullptr) return;
+  state_->gateway->stop();
+  stop_and_wait(state_->system, state_->actors.commands);
 }
 
 void ActorEngine::suspend() { state_->services.suspending = true; }

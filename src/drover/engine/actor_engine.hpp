@@ -5,13 +5,15 @@
 
 namespace drover {
 
+class Gateway;
+
 /// The engine inside your own actor system, which must outlive it.
 class ActorEngine {
  public:
-  /// Pipes are served on `loop`, or on a thread of the engine's own.
+  /// Pipes are served on `loop`, or on a thread of the engine's own. A `gateway` must outlive it.
   /// Throws `Failure` if the state folder cannot be used.
   ActorEngine(caf::actor_system& system, Settings settings, const Extensions& extensions = {},
-              io::Loop* loop = nullptr);
+              io::Loop* loop = nullptr, Gateway* gateway = nullptr);
   ActorEngine(const ActorEngine&) = delete;
   ActorEngine& operator=(const ActorEngine&) = delete;
 

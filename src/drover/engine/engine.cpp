@@ -2,6 +2,8 @@
 #include <drover/engine/client.hpp>
 #include <drover/engine/loop_scheduler.hpp>
 #include <drover/launch/choices.hpp>
+#include <drover/messages/cluster_commands.hpp>
+#include <drover/supervisors/admission.hpp>
 
 #include <condition_variable>
 
@@ -53,8 +55,10 @@ class Readers {
 }  // namespace
 
 struct Engine::State {
-  explicit State(Settings settings)
-      : system(configured()), engine(system, std::move(settings), {}, &loop) {}
+  State(Settings settings, std::shared_ptr<Gateway> given)
+      : gateway(std::move(given)),
+        system(configured()),
+        engine(system, std::move(settings), {}, &loop, gateway.get()) {}
   State(const State&) = delete;
   State& operator=(const State&) = delete;
 
@@ -83,6 +87,7 @@ struct Engine::State {
     if (!is_closed.exchange(true)) handles.erase(id);
   }
 
+  std::shared_ptr<Gateway> gateway;
   std::mutex handles_mutex;
   std::map<SessionId, std::atomic<bool>*> handles;
   io::Loop loop;
@@ -151,7 +156,8 @@ struct Session::State {
   }
 };
 
-Engine::Engine(Settings settings) : state_(std::make_shared<State>(std::move(settings))) {}
+Engine::Engine(Settings settings, std::shared_ptr<Gateway> gateway)
+    : state_(std::make_shared<State>(std::move(settings), std::move(gateway))) {}
 
 Session Engine::open(const std::string& id, SessionSettings settings) {
   auto client = spawn_client(state_->system);
@@ -187,6 +193,8 @@ Transcript Engine::export_history(const std::string& id) const {
   return state_->call(ExportSession{{id}});
 }
 
+RawJson Engine::patch(const std::string& id) const { return state_->call(ReadPatch{{id}}); }
+
 std::string Engine::import_history(const std::string& id, Transcript messages,
                                    SessionSettings settings) {
   return state_->call(ImportSession{{id}, std::move(messages), std::move(settings)}).value;
@@ -205,6 +213,8 @@ std::size_t Engine::prune(Duration age) { return state_->call(PruneSessions{age}
 
 void Engine::check(const SessionSettings& settings) const {
   const auto& services = state_->engine.services();
+  check_repository(services, layered(services.settings.session, settings));
+  if (services.is_in_cluster) return;
   launch::check_codex(services.settings);
   launch::choose(services.settings, services.environment,
                  layered(services.settings.session, settings));
@@ -214,7 +224,9 @@ std::vector<Model> Engine::models() const { return state_->engine.services().pro
 
 std::vector<EndpointInfo> Engine::endpoints() const { return state_->call(ListEndpoints{}); }
 
-void Engine::prepare() const { state_->engine.services().provisioner.ready(); }
+void Engine::prepare() const {
+  if (!state_->gateway) state_->engine.services().provisioner.ready();
+}
 
 Session::Session(std::unique_ptr<State> state) : state_(std::move(state)) {}
 Session::Session(Session&& other) noexcept = default;

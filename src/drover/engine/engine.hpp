@@ -14,6 +14,8 @@
 
 namespace drover {
 
+class Gateway;
+
 /// Gets events in order, one call at a time, on a worker thread. It may block, which delays no one
 /// else, and may use its `Session`. What it throws is logged.
 using EventCallback = std::function<void(const Event&)>;
@@ -103,8 +105,9 @@ class Session {
 /// and its sessions are gone; that must not happen inside a callback or a tool.
 class Engine {
  public:
-  /// Throws `Failure` if the state folder cannot be used.
-  explicit Engine(Settings settings = load_settings());
+  /// Throws `Failure` if the state folder cannot be used. With a `gateway`, sessions run wherever
+  /// that sends them, and there their settings are checked and Codex is installed.
+  explicit Engine(Settings settings = load_settings(), std::shared_ptr<Gateway> gateway = {});
 
   /// Creates the session `id` or continues it; an empty id gets a new one. Throws `Failure` for
   /// settings that cannot work, and with `session_busy` while it has another owner.
@@ -124,6 +127,7 @@ class Engine {
   std::vector<Event> events(const std::string& id, std::uint64_t after) const;
 
   Transcript export_history(const std::string& id) const;
+  RawJson patch(const std::string& id) const;
 
   /// These two give the new session's id, and leave it closed.
   std::string import_history(const std::string& id, Transcript messages,

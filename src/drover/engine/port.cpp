@@ -2,23 +2,25 @@
 #include <drover/engine/client.hpp>
 #include <drover/engine/loop_scheduler.hpp>
 #include <drover/engine/port.hpp>
+#include <drover/launch/environment.hpp>
+#include <drover/messages/cluster_commands.hpp>
 
 namespace drover {
 
 struct Port::State {
-  State(io::Loop& loop, Settings settings, Observer& observer)
+  State(io::Loop& loop, Settings settings, Observer& observer, Gateway* gateway)
       : system((schedule_on(loop, config), config)),
-        engine(system, std::move(settings), {.observer = &observer}, &loop) {}
+        engine(system, std::move(settings), {.observer = &observer}, &loop, gateway) {}
 
   caf::actor_system_config config;
   caf::actor_system system;
   ActorEngine engine;
 };
 
-Port::Port(io::Loop& loop, Settings settings, Observer& observer)
+Port::Port(io::Loop& loop, Settings settings, Observer& observer, Gateway* gateway)
     : loop_(loop),
-      state_(std::make_unique<State>(loop, std::move(settings), observer)),
-      settings_(state_->engine.services().settings) {}
+      settings_(launch::with_folders(std::move(settings), io::current_environment())),
+      state_(std::make_unique<State>(loop, settings_, observer, gateway)) {}
 
 Port::~Port() { stop(Unfinished::keep); }
 
@@ -67,5 +69,7 @@ template void Port::send(ListChildren, Then<ListChildren>);
 template void Port::send(ListHosts, Then<ListHosts>);
 template void Port::send(ListEndpoints, Then<ListEndpoints>);
 template void Port::send(ListModels, Then<ListModels>);
+template void Port::send(ListWorkers, Then<ListWorkers>);
+template void Port::send(ReadPatch, Then<ReadPatch>);
 
 }  // namespace drover

@@ -6,6 +6,8 @@
 
 namespace drover {
 
+class Gateway;
+
 /// An engine for a front that lives on its event loop. Answers and the observer's calls come on
 /// that loop's thread, so the front needs no lock and an event wakes no second thread.
 class Port {
@@ -13,8 +15,8 @@ class Port {
   template <class Command>
   using Then = std::function<void(Result<typename Command::Reply>)>;
 
-  /// Throws `Failure` if the state folder cannot be used.
-  Port(io::Loop& loop, Settings settings, Observer& observer);
+  /// Throws `Failure` if the state folder cannot be used. A `gateway` must outlive it.
+  Port(io::Loop& loop, Settings settings, Observer& observer, Gateway* gateway = nullptr);
   Port(const Port&) = delete;
   Port& operator=(const Port&) = delete;
   ~Port();
@@ -38,8 +40,8 @@ class Port {
  private:
   struct State;
   io::Loop& loop_;
-  std::unique_ptr<State> state_;
   Settings settings_;
+  std::unique_ptr<State> state_;
   bool stopped_ = false;
 };
 

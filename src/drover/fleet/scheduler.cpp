@@ -135,6 +135,13 @@ void Scheduler::refused(Ticket ticket, const Refusal& refusal, Time now) {
   turn->second.informed = shown(reset_of(endpoint.throttle)) == shown(refusal.reset);
 }
 
+void Scheduler::refused_elsewhere(const std::string& name, const Refusal& refusal, Time now) {
+  auto& endpoint = endpoint_named(name);
+  const auto known = reset_of(endpoint.throttle);
+  endpoint.throttle.refused_elsewhere(refusal, now);
+  on_pause(endpoint, known);
+}
+
 void Scheduler::report_quota(const std::string& name, std::vector<QuotaWindow> quota,
                              const std::optional<Reset>& exhausted_until) {
   auto& endpoint = endpoint_named(name);

@@ -68,6 +68,9 @@ class Scheduler {
   void accepted(Ticket ticket);
   void refused(Ticket ticket, const Refusal& refusal, Time now);
 
+  /// Pauses the endpoint on another machine's word.
+  void refused_elsewhere(const std::string& name, const Refusal& refusal, Time now);
+
   /// Its endpoint does not work. Turns that have a choice avoid it.
   void failed(Ticket ticket, const Error& error, Time now);
 

@@ -155,6 +155,16 @@ void Throttle::refused(Pass& pass, const Refusal& refusal, Time now) {
   if (refusal.reset) learn_reset(*refusal.reset);
 }
 
+void Throttle::refused_elsewhere(const Refusal& refusal, Time now) {
+  if (phase_ == Phase::paused && (is_quota(cause_) || !is_quota(refusal))) {
+    if (refusal.reset) learn_reset(*refusal.reset);
+    return;
+  }
+  // What runs here says nothing of a limit that all machines share.
+  survivors_ = 0;
+  begin_pause(refusal, now);
+}
+
 void Throttle::ended(Pass pass) {
   settle(pass);
   --running_;

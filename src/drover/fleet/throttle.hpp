@@ -44,6 +44,9 @@ class Throttle {
   void refused(Pass& pass, const Refusal& refusal, Time now);
   void ended(Pass pass);
 
+  /// Another machine shares the endpoint, and was refused.
+  void refused_elsewhere(const Refusal& refusal, Time now);
+
   /// Gives a usage limit its exact end.
   void learn_reset(const Reset& reset);
 

@@ -1,6 +1,7 @@
 #include <drover/codex/history_items.hpp>
 #include <drover/codex/requests.hpp>
 #include <drover/history/account.hpp>
+#include <drover/messages/cluster_commands.hpp>
 
 #include <algorithm>
 #include <ranges>
@@ -41,6 +42,8 @@ void add_reasoning(Account& account, const ReasoningDelta& delta) {
 
 void add_notice(Account& account, const Notice& notice) {
   account.recoveries += notice.kind == "recovered" ? 1 : 0;
+  if (notice.kind == worker_lost) account.has_lost_worker = true;
+  if (notice.kind == "recovered" || notice.kind == "resumed") account.has_lost_worker = false;
   if (notice.kind == "paused") account.is_paused = true;
   account.reported_calls.insert(notice.calls.begin(), notice.calls.end());
   if (notice.abandoned.empty()) return;

@@ -36,7 +36,8 @@ struct Account {
   std::optional<Usage> usage;
   std::size_t steps = 0;
   bool step_open = false;
-  bool is_paused = false;  ///< Its endpoint has refused it, and nothing has happened since.
+  bool is_paused = false;        ///< Its endpoint has refused it, and nothing has happened since.
+  bool has_lost_worker = false;  ///< And has not gone on since. It may have done more than this.
   std::size_t recoveries = 0;
   std::vector<std::string> text_ids;
   std::vector<std::string> open_reasoning;  ///< At most one: that behind which nothing came.

@@ -213,7 +213,7 @@ Resumption resume_turn(const codex::Items& held, Account account, bool ended,
     next.from_prompt = true;
     return resumption;
   }
-  next.from_prompt = held.empty() && mending.missing.size() == 1;
+  next.from_prompt = held.empty() && mending.missing.size() == 1 && !account.has_lost_worker;
   if (next.from_prompt) return resumption;
   resumption.missing = std::move(mending.missing);
   // Events hide fences, so only Codex's own record can show that a text called no tool.
@@ -232,6 +232,12 @@ Resumption resume_turn(const codex::Items& held, Account account, bool ended,
   if (!was_parked && !held.empty() && codex::marks_abort(JsonView(held.back().text))) {
     resumption.missing.push_back(codex::developer_item(
         "Nobody has interrupted you: a process was restarted. Go on with the task."));
+  }
+  if (account.has_lost_worker && !next.answer) {
+    resumption.missing.push_back(codex::developer_item(
+        "The machine that you ran on was lost, and with it the record of your last steps. You may "
+        "have done more than is shown here, so check before you repeat anything that has "
+        "effects."));
   }
   if (!in_background.empty()) {
     resumption.missing.push_back(codex::developer_item(fmt::format(

@@ -123,11 +123,14 @@ void Store::transact(const std::function<void()>& work, Access access) {
   const auto roll_back = [this] {
     database_->connection().tryExec("ROLLBACK");
     log_->rolled_back();
+    if (mirror_ != nullptr) mirror_->rolled_back();
   };
   try {
     access == Access::write ? database_->run("BEGIN IMMEDIATE") : database_->run("BEGIN");
     work();
+    if (mirror_ != nullptr) mirror_->keep();
     database_->run("COMMIT");
+    if (mirror_ != nullptr) mirror_->committed();
   } catch (const SQLite::Exception& error) {
     roll_back();
     throw storage_failure(file_, error);
@@ -167,7 +170,10 @@ SessionKey Store::create(const SessionId& session, const RawJson& settings) {
                      settings.text) == 0) {
     throw Failure(ErrorCode::conflict, fmt::format("session `{}` exists already", session.value));
   }
-  return key_of(session);
+  const auto key = key_of(session);
+  if (mirror_ != nullptr) mirror_->created(key, session);
+  mirror(key, Write::Kind::settings, settings.text);
+  return key;
 }
 
 Ownership Store::own(const SessionId& session) {
@@ -202,6 +208,7 @@ ClaimedSession Store::claim(const SessionId& session, const RawJson& settings,
       "unixepoch() "
       "WHERE key = ?",
       settings.text, claimant.owner, claimant.doorbell, key);
+  if (found) mirror(key, Write::Kind::settings, settings.text);
   return claimed;
 }
 
@@ -211,6 +218,7 @@ RawJson Store::settings(SessionKey session) {
 
 void Store::set_settings(SessionKey session, const RawJson& settings) {
   database_->run("UPDATE sessions SET settings = ? WHERE key = ?", settings.text, session);
+  mirror(session, Write::Kind::settings, settings.text);
 }
 
 std::vector<SessionInfo> Store::list(const ListSessions& request, const std::string& owner) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <drover/io/mirror.hpp>
 #include <drover/io/owner_locks.hpp>
 #include <drover/messages/commands.hpp>
 
@@ -191,11 +192,33 @@ class Store {
   void forget_thread(SessionKey session, const std::string& id);
   std::vector<StoredThread> threads(SessionKey session);
 
+  // -- Copies on other machines --
+
+  /// It hears of all that is written from now on. Gives the one before; either may be null.
+  Mirror* set_mirror(Mirror* mirror) { return std::exchange(mirror_, mirror); }
+
+  void replay(SessionKey session, const Write& write);
+  void set_owner(SessionKey session, const std::string& owner);
+
  private:
+  template <class... Fields>
+  void mirror(SessionKey session, Write::Kind kind, const Fields&... fields) {
+    if (mirror_ == nullptr) return;
+    const auto text = [](const auto& field) {
+      if constexpr (requires { std::to_string(field); }) {
+        return std::to_string(field);
+      } else {
+        return field;
+      }
+    };
+    mirror_->written(session, {kind, {text(fields)...}});
+  }
+
   fs::path file_;
   std::unique_ptr<Database> database_;
   std::unique_ptr<EventLog> log_;
   std::shared_ptr<OwnerLocks> owners_;
+  Mirror* mirror_ = nullptr;
   bool erased_ = false;
 };
 

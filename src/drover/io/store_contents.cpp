@@ -26,6 +26,7 @@ void Store::add_turn(SessionKey session, const TurnInfo& turn, const RawJson& pr
   database_->run("INSERT INTO turns (session, id, seq) VALUES (?, ?, ?)", session, turn.id.value,
                  turn.seq);
   database_->run("INSERT INTO prompts VALUES (?, ?, ?)", session, turn.id.value, prompt.text);
+  mirror(session, Write::Kind::turn, turn.id.value, turn.seq, prompt.text);
 }
 
 std::vector<TurnInfo> Store::turns(SessionKey session) {
@@ -49,6 +50,7 @@ RawJson Store::prompt(SessionKey session, const TurnId& turn) {
 
 void Store::add_event(SessionKey session, const Event& event) {
   log_->append(session, event);
+  mirror(session, Write::Kind::event, event.json);
   if (event.as<TurnStarted>() != nullptr) {
     database_->run("UPDATE turns SET started = ? WHERE session = ? AND id = ?", event.seq, session,
                    event.turn.value);
@@ -97,6 +99,7 @@ void Store::scan(SessionKey session, std::uint64_t after, std::string_view type,
 void Store::add_input(SessionKey session, const StoredInput& input) {
   database_->run("INSERT INTO inputs (session, id, turn, input) VALUES (?, ?, ?, ?)", session,
                  input.id, input.turn.value, input.input.text);
+  mirror(session, Write::Kind::input, input.id, input.turn.value, input.input.text);
 }
 
 std::vector<StoredInput> Store::inputs(SessionKey session, const TurnId& turn) {
@@ -116,12 +119,15 @@ void Store::add_note(SessionKey session, const Note& note) {
   if (const auto* attempt = std::get_if<Attempt>(&note)) {
     database_->run("INSERT OR IGNORE INTO attempts VALUES (?, ?, ?, ?)", session,
                    attempt->turn.value, attempt->thread, attempt->id);
+    mirror(session, Write::Kind::attempt, attempt->turn.value, attempt->thread, attempt->id);
   } else if (const auto* item = std::get_if<HistoryItem>(&note)) {
     database_->run("INSERT INTO history VALUES (?, ?, ?)", session, item->turn.value,
                    item->item.text);
+    mirror(session, Write::Kind::history, item->turn.value, item->item.text);
   } else {
-    database_->run("UPDATE turns SET cancelled = 1 WHERE session = ? AND id = ?", session,
-                   std::get<Cancellation>(note).turn.value);
+    const auto& turn = std::get<Cancellation>(note).turn.value;
+    database_->run("UPDATE turns SET cancelled = 1 WHERE session = ? AND id = ?", session, turn);
+    mirror(session, Write::Kind::cancellation, turn);
   }
 }
 
@@ -139,6 +145,7 @@ std::vector<RawJson> Store::history(SessionKey session, const TurnId& turn) {
 
 void Store::set_history(SessionKey session, const TurnId& turn, const std::vector<RawJson>& items) {
   database_->run("DELETE FROM history WHERE session = ? AND turn = ?", session, turn.value);
+  mirror(session, Write::Kind::no_history, turn.value);
   for (const auto& item : items) add_note(session, HistoryItem{turn, item});
 }
 
@@ -148,6 +155,7 @@ std::string Store::issuer(SessionKey session) {
 
 void Store::set_issuer(SessionKey session, const std::string& issuer) {
   database_->run("UPDATE sessions SET issuer = ? WHERE key = ?", issuer, session);
+  mirror(session, Write::Kind::issuer, issuer);
 }
 
 Spend Store::add_spending(SessionKey session, const std::string& account, const Spend& spend) {
@@ -158,11 +166,16 @@ Spend Store::add_spending(SessionKey session, const std::string& account, const 
       "RETURNING tokens, steps, milliseconds, nanos",
       session, account, spend.tokens, spend.steps, spend.time.count(), spend.nanos);
   total.next();
-  return {total.integer(0), total.integer(1), Duration(total.integer(2)), total.integer(3)};
+  const Spend sum{total.integer(0), total.integer(1), Duration(total.integer(2)), total.integer(3)};
+  if (mirror_ != nullptr && session == SessionKey{}) return mirror_->spent(account, sum);
+  mirror(session, Write::Kind::spending, account, spend.tokens, spend.steps, spend.time.count(),
+         spend.nanos);
+  return sum;
 }
 
 void Store::add_message(SessionKey session, const RawJson& message) {
   database_->run("INSERT INTO messages VALUES (?, ?)", session, message.text);
+  mirror(session, Write::Kind::message, message.text);
 }
 
 std::vector<RawJson> Store::messages(SessionKey session) {
@@ -173,10 +186,13 @@ std::vector<RawJson> Store::messages(SessionKey session) {
 void Store::put_thread(SessionKey session, const StoredThread& thread) {
   database_->run("REPLACE INTO threads VALUES (?, ?, ?, ?, ?, ?)", session, thread.id, thread.home,
                  thread.rollout, thread.shape, thread.live);
+  mirror(session, Write::Kind::thread, thread.id, thread.home, thread.rollout, thread.shape,
+         thread.live);
 }
 
 void Store::forget_thread(SessionKey session, const std::string& id) {
   database_->run("DELETE FROM threads WHERE session = ? AND id = ?", session, id);
+  mirror(session, Write::Kind::no_thread, id);
 }
 
 std::vector<StoredThread> Store::threads(SessionKey session) {

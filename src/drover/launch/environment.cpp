@@ -32,6 +32,7 @@ constexpr std::array ordinary{
 
 std::set<std::string> key_names(const Settings& settings) {
   std::set<std::string> names{"OPENAI_API_KEY", "CODEX_API_KEY", "DROVER_TOKEN", "DROVER_SECRET"};
+  names.insert({settings.cluster.password_env, settings.cluster.token_env});
   for (const auto& entry : settings.server.tenants) names.insert(entry.second.token_env);
   for (const auto& entry : settings.endpoints) names.insert(entry.second.api_key_env);
   for (const auto& entry : settings.session.mcp_servers.value_or(McpServers{}))

@@ -88,9 +88,10 @@ Paths private_paths(const Settings& settings, const Environment& environment) {
   const auto usual_config = default_config_file(environment);
   const auto home_login = default_login({{"HOME", variable(environment, "HOME")}});
   Paths paths;
-  for (const auto& path : {settings.state_dir, settings.sqlite_dir, default_state_dir(environment),
-                           settings.config_file, usual_config, usual_config.parent_path(),
-                           default_login(environment), home_login}) {
+  for (const auto& path :
+       {settings.state_dir, settings.sqlite_dir, default_state_dir(environment),
+        settings.config_file, usual_config, usual_config.parent_path(), default_login(environment),
+        home_login, settings.cluster.credentials, settings.cluster.tls_key}) {
     add_if_present(paths, path);
   }
   for (const auto& path : settings.hidden) add_if_present(paths, path);

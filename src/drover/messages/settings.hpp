@@ -1,6 +1,7 @@
 #pragma once
 
 #include <drover/messages/budget.hpp>
+#include <drover/messages/cluster_settings.hpp>
 #include <drover/messages/tools.hpp>
 
 #include <filesystem>
@@ -105,6 +106,9 @@ struct SessionSettings {
   std::optional<Budget> budget{};
   std::optional<std::string> batch{};     ///< Sessions that name the same one share `budget.batch`.
   std::optional<std::string> launcher{};  ///< Where its Codex runs.
+  /// On a cluster, a git URL that its worker checks out, at `revision`, instead of using `cwd`.
+  std::optional<std::string> repository{};
+  std::optional<std::string> revision{};
 
   // These may hold secrets or code, so the journal does not keep them.
   RawJson config{"{}"};  ///< More Codex settings, nested or by dotted key.
@@ -239,7 +243,8 @@ struct ServerSettings {
   std::optional<Sandbox> max_sandbox{};
   std::optional<std::vector<std::string>> endpoints{};
   std::vector<Liberty> allow{};
-  std::vector<std::string> launchers{};  ///< Beside the default one.
+  std::vector<std::string> launchers{};     ///< Beside the default one.
+  std::vector<std::string> repositories{};  ///< URLs, or their beginnings if they end in `/`.
 
   std::size_t max_connections = 16384;
   std::size_t max_body_bytes = 64U << 20U;
@@ -276,6 +281,7 @@ struct Settings {
   /// When set, every endpoint is this scripted model, which gets no key.
   std::string offline_url{};
   std::map<std::string, LauncherSettings, std::less<>> launchers{};
+  ClusterSettings cluster{};
 };
 
 /// What `sandbox`, `git` and `filesystem` come to.

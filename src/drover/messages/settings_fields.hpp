@@ -35,6 +35,8 @@ void stored_fields(const Visit& visit, Sessions&... x) {
   visit("priority", x.priority...);
   visit("budget", x.budget...);
   visit("batch", x.batch...);
+  visit("repository", x.repository...);
+  visit("revision", x.revision...);
 }
 
 /// Throws `unsupported` if `key` asks for a maximum of output tokens.

@@ -291,6 +291,7 @@ class Value {
       field("endpoints", x.endpoints);
       field("launchers", x.launchers);
       field("allow", x.allow);
+      field("repositories", x.repositories);
       field("max_connections", x.max_connections);
       field("max_body_bytes", x.max_body_bytes);
       field("max_sessions", x.max_sessions);
@@ -298,6 +299,25 @@ class Value {
       field("patience", x.patience);
       field("drain", x.drain);
       field("idle_exit", x.idle_exit);
+    });
+  }
+
+  void read(ClusterSettings& x) const {
+    read_table([&](const auto& field) {
+      field("url", x.url);
+      field("name", x.name);
+      field("credentials", x.credentials);
+      field("user", x.user);
+      field("password_env", x.password_env);
+      field("token_env", x.token_env);
+      field("tls_ca", x.tls_ca);
+      field("tls_certificate", x.tls_certificate);
+      field("tls_key", x.tls_key);
+      field("replicas", x.replicas);
+      field("lease", x.lease);
+      field("drain", x.drain);
+      field("retention", x.retention);
+      field("workspace_dir", x.workspace_dir);
     });
   }
 
@@ -318,6 +338,7 @@ class Value {
       field("timeouts", x.timeouts);
       field("session", x.session);
       field("server", x.server);
+      field("cluster", x.cluster);
     });
   }
 

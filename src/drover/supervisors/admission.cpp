@@ -1,8 +1,10 @@
 #include <drover/history/mend.hpp>
 #include <drover/history/recall.hpp>
 #include <drover/launch/choices.hpp>
+#include <drover/messages/cluster_commands.hpp>
 #include <drover/messages/settings_json.hpp>
 #include <drover/supervisors/admission.hpp>
+#include <drover/supervisors/unowned.hpp>
 
 #include <fmt/format.h>
 
@@ -46,6 +48,25 @@ std::vector<Event> approvals_of(io::Store& store, io::SessionKey session, const 
   return events;
 }
 
+/// The events that settle the open calls and inputs of a session's unfinished turns.
+std::vector<Event> loose_ends(io::Store& store, io::SessionKey session) {
+  std::set<std::string> host_tools;
+  const auto record = store.settings(session);
+  for (const auto& item : JsonView(record.text)["unstored"].items()) {
+    if (const auto name = item.text(); name.starts_with(tool_prefix))
+      host_tools.insert(name.substr(tool_prefix.size()));
+  }
+  std::vector<Event> events;
+  for (const auto& turn : store.turns(session)) {
+    if (turn.status || turn.started == 0) continue;
+    for (auto& body :
+         history::loose_ends(history::read_account(store, session, turn), host_tools)) {
+      events.push_back({std::move(body), turn.id});
+    }
+  }
+  return events;
+}
+
 /// A session stays with the member of its pool that it has used.
 void keep_provider(codex::Choices& choices, const SessionId& session, const std::string& issuer) {
   for (const auto& provider : choices.pool) {
@@ -62,6 +83,7 @@ SharedChoices choose(const Services& services, SessionSettings settings, const S
                      const std::string& issuer) {
   // As a `Failure`, whatever it was: any other error would fail the whole commit.
   return attempt([&] {
+           check_repository(services, settings);
            launch::check_codex(services.settings);
            auto choices = launch::choose(services.settings, services.environment,
                                          std::move(settings), services.secrets);
@@ -83,22 +105,28 @@ RawJson settings_record(const SessionSettings& settings, const Secrets& secrets)
   return record;
 }
 
-std::vector<Event> loose_ends(io::Store& store, io::SessionKey session) {
-  std::set<std::string> host_tools;
-  const auto record = store.settings(session);
-  for (const auto& item : JsonView(record.text)["unstored"].items()) {
-    if (const auto name = item.text(); name.starts_with(tool_prefix))
-      host_tools.insert(name.substr(tool_prefix.size()));
+void check_repository(const Services& services, const SessionSettings& settings) {
+  if (settings.revision && !settings.repository)
+    throw Failure(ErrorCode::invalid_input, "`revision` needs a `repository`");
+  if (!settings.repository) return;
+  if (!services.is_in_cluster) {
+    throw Failure(ErrorCode::unsupported,
+                  "`repository` is for a cluster; on one machine, give a checkout as `cwd`");
   }
-  std::vector<Event> events;
-  for (const auto& turn : store.turns(session)) {
-    if (turn.status || turn.started == 0) continue;
-    for (auto& body :
-         history::loose_ends(history::read_account(store, session, turn), host_tools)) {
-      events.push_back({std::move(body), turn.id});
-    }
+  check_git_source(*settings.repository, settings.revision.value_or("HEAD"));
+}
+
+void end_turns(io::Store& store, const SessionId& session, const TurnFinished& outcome) {
+  const auto key = store.key_of(session);
+  auto seq = store.last_seq(key);
+  auto events = loose_ends(store, key);
+  for (const auto& turn : store.turns(key)) {
+    if (!turn.status) events.push_back({outcome, turn.id});
   }
-  return events;
+  for (auto& event : events) {
+    stamp(event, session, ++seq);
+    store.add_event(key, event);
+  }
 }
 
 Admitted admit(io::Store& store, const Services& services, const OpenSession& request) {

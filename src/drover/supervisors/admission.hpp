@@ -14,8 +14,8 @@ struct Admitted {
 /// A session's settings as the journal keeps them.
 RawJson settings_record(const SessionSettings& settings, const Secrets& secrets);
 
-/// The events that settle the open calls and inputs of a session's unfinished turns.
-std::vector<Event> loose_ends(io::Store& store, io::SessionKey session);
+/// Throws unless the session has no `repository`, or one that a worker could check out.
+void check_repository(const Services& services, const SessionSettings& settings);
 
 /// Lays the request's settings over `current`, checks them and stores them. Throws `Failure` before
 /// it has written anything.

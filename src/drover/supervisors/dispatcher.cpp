@@ -29,6 +29,16 @@ class Dispatcher {
           scheduler_.ask(question.ticket, question.needs, question.priority);
           decide();
         },
+        [this](const PausedElsewhere& news) {
+          const auto& endpoint = news.endpoint;
+          fleet::Refusal refusal{endpoint.reason.value_or(Error{})};
+          if (endpoint.resets) {
+            refusal.reset = {*endpoint.resets,
+                             self_.now() + (*endpoint.resets - std::chrono::system_clock::now())};
+          }
+          scheduler_.refused_elsewhere(endpoint.name, refusal, self_.now());
+          decide();
+        },
         [this](ListEndpoints) { return Result(scheduler_.endpoints()); },
     };
   }

@@ -6,6 +6,7 @@
 #include <drover/io/log.hpp>
 #include <drover/supervisors/admission.hpp>
 #include <drover/supervisors/tree.hpp>
+#include <drover/supervisors/unowned.hpp>
 
 #include <fmt/core.h>
 
@@ -38,15 +39,7 @@ bool try_cancel(io::Store& store, const SessionId& session, bool asked_before) {
   if (attempt([&] { return store.own(session); }).ok()) {
     if (asked_before) check_last_turn(store, key);
     // The write lock of this commit keeps any other process from claiming it meanwhile.
-    auto seq = store.last_seq(key);
-    auto events = loose_ends(store, key);
-    for (const auto& turn : store.turns(key)) {
-      if (!turn.status) events.push_back({TurnFinished{TurnStatus::interrupted}, turn.id});
-    }
-    for (auto& event : events) {
-      stamp(event, session, ++seq);
-      store.add_event(key, event);
-    }
+    end_turns(store, session, {TurnStatus::interrupted});
     return true;
   }
   if (asked_before && !request.asked) {

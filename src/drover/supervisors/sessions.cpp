@@ -1,6 +1,7 @@
 #include <drover/actors/protocol.hpp>
 
 #include <drover/actors/shell_runs.hpp>
+#include <drover/messages/cluster_commands.hpp>
 #include <drover/supervisors/admission.hpp>
 #include <drover/supervisors/tree.hpp>
 
@@ -45,6 +46,10 @@ class Sessions {
         [this](ListModels command) { to_records(command); },
         [this](ListHosts command) { self_.delegate(services_.pool.get(), command); },
         [this](ListEndpoints command) { self_.delegate(services_.dispatcher.get(), command); },
+        [](ListWorkers) { return Result(std::vector<WorkerInfo>{}); },
+        [](const ReadPatch&) {
+          return Result<RawJson>(Error{ErrorCode::not_found, "the session has no `repository`"});
+        },
         [this](ListChildren& command) {
           if (command.session.empty())
             return static_cast<void>(
