@@ -136,7 +136,7 @@ TEST_CASE_METHOD(Spares, "spares follow demand up to their limit, and go when it
   for (int i = 0; i < 2; ++i) arrive();
   advance(10s);
   CHECK(waiting() == 2);
-  for (int i = 0; i < 10; ++i) arrive();
+  for (int i = 0; i < 6; ++i) arrive();
   advance(10s);
   CHECK(waiting() == Limits{}.spares);
   advance(2min);

@@ -1,6 +1,6 @@
 // The real acpx, which starts a new agent for each step.
 import assert from "node:assert/strict";
-import { existsSync } from "node:fs";
+import { existsSync, globSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
 import { validate } from "./acp_client.js";
@@ -38,7 +38,10 @@ test(
   "acpx keeps a session over its steps",
   inWorld(async (world) => {
     const { run, exchange } = acpxIn(world);
-    const isFree = () => JSON.parse(world.run(built("drover"), ["sessions", "list", "--json"])).state === "stopped";
+    // acpx's own process for the session outlives the agent a little, and fails a step that reaches it then.
+    const isFree = () =>
+      globSync(".acpx/queues/*.lock", { cwd: world.env.HOME }).length === 0 &&
+      JSON.parse(world.run(built("drover"), ["sessions", "list", "--json"])).state === "stopped";
     run("sessions", "new");
     try {
       assert.equal(textOf(exchange("prompt", "One")), "Scripted answer 1 to: One");
@@ -57,6 +60,7 @@ test(
         return JSON.parse(world.run(built("drover"), ["sessions", "show", id, "--json"])).turns[2]?.status;
       };
       await eventually(() => lastTurn() === "running");
+      assert.equal(globSync(".acpx/queues/*.lock", { cwd: world.env.HOME }).length, 1);
       run("cancel");
       await eventually(() => lastTurn() === "interrupted");
     } finally {
