@@ -3,9 +3,19 @@ project(drover VERSION 0.1.0 LANGUAGES C CXX DESCRIPTION "An actor engine that r
 
 option(DROVER_BUILD_TESTS "Build the tests, the examples and the benchmark's tools" ${PROJECT_IS_TOP_LEVEL})
 option(DROVER_INSTALL "Add the rules that install and package Drover" ${PROJECT_IS_TOP_LEVEL})
+find_package(PkgConfig QUIET)
+if(PkgConfig_FOUND)
+  # Its CMake package names a static library that Debian leaves out.
+  pkg_check_modules(libnats QUIET IMPORTED_TARGET libnats>=3.4)
+endif()
+option(DROVER_CLUSTER "Build `drover worker` and --nats, which need libnats" ${libnats_FOUND})
 option(DROVER_WERROR "Treat warnings as errors" OFF)
 option(DROVER_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 option(DROVER_FUZZ "Build the libFuzzer targets, with Clang" OFF)
+
+if(DROVER_CLUSTER AND NOT libnats_FOUND)
+  message(FATAL_ERROR "DROVER_CLUSTER needs pkg-config and libnats 3.4 or later")
+endif()
 
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 16)
   message(FATAL_ERROR "Drover needs GCC 16 or later; ${CMAKE_CXX_COMPILER} is ${CMAKE_CXX_COMPILER_VERSION}")

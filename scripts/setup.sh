@@ -14,10 +14,10 @@ fi
 build_packages=(
   binutils ca-certificates ccache libc6-dev mold ninja-build "${release_packages[@]}"
   libarchive-dev libcaf-dev libcli11-dev libfmt-dev libsimdjson-dev libspdlog-dev libsqlite3-dev
-  libsqlitecpp-dev libssl-dev libtomlplusplus-dev libvalijson-dev prometheus-cpp-dev
+  libsqlitecpp-dev libssl-dev libtomlplusplus-dev libvalijson-dev prometheus-cpp-dev libnats-dev pkgconf
 )
 
-test_packages=(bsdutils chromium curl git jq openssl python3 strace)
+test_packages=(bsdutils chromium curl git iproute2 jq nats-server openssl python3 strace)
 packaging_packages=(dpkg-dev file)
 test_packages+=(fish groff-base zsh bubblewrap ripgrep systemd "${packaging_packages[@]}")
 sanitizer_packages=(clang-22 libclang-rt-22-dev llvm-22)

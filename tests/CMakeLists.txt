@@ -37,11 +37,22 @@ endforeach()
 
 # These use the built program as Node's programs would.
 file(GLOB_RECURSE client_tests CONFIGURE_DEPENDS clients/*_test.js)
+if(NOT DROVER_CLUSTER)
+  list(FILTER client_tests EXCLUDE REGEX "/cluster_[a-z_]*test.js$")
+endif()
 foreach(source IN LISTS client_tests)
   cmake_path(GET source STEM name)
   add_test(NAME ${name} COMMAND node ${source})
   set_tests_properties(${name} PROPERTIES ENVIRONMENT DROVER_BUILD=${PROJECT_BINARY_DIR} TIMEOUT 600)
 endforeach()
+
+if(DROVER_CLUSTER)
+  drover_program(drover-cluster-tests cluster/ownership_test.cpp PCH test
+    USE drover_test_main drover_cluster Boost::json ${catch_main} Catch2::Catch2)
+  target_compile_options(drover-cluster-tests PRIVATE -O0)
+  add_test(NAME ownership_test COMMAND drover-cluster-tests)
+  set_tests_properties(cluster_faults_test PROPERTIES LABELS all)
+endif()
 
 foreach(name framer translator)
   if(DROVER_FUZZ)

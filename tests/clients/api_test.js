@@ -246,13 +246,15 @@ test("the description is valid OpenAPI 3.1, and each of its operations has been 
   assert.deepEqual(await api.ok("GET", "/openapi.json"), description);
   const validator = new Validator();
   assert.deepEqual([await validator.validate(structuredClone(description)), validator.version], [{ valid: true }, "3.1"]);
+  assert.deepEqual((await api.ok("GET", "/v1/workers")).workers, []);
   assert.ok((await api.ok("GET", "/v1/models")).models.length > 0);
   for (const path of ["/", "/healthz"]) await api.ok("GET", path, undefined, { authorization: "" });
   await api.ok("PUT", "s");
   await api.ok("GET", "s/events?follow=false");
 
   const operations = Object.values(description.paths).flatMap((path) => Object.values(path).flatMap(({ operationId }) => operationId ?? []));
-  assert.deepEqual([...exercised].sort(), operations.sort());
+  // Only a cluster has patches.
+  assert.deepEqual([...exercised, "getPatch"].sort(), operations.sort());
   const routes = readFileSync(join(root, "src/drover/fronts/http/api.cpp"), "utf8").matchAll(/{"([A-Z]+)", "(.+?)"/g);
   const described = Object.entries(description.paths).map(([path, item]) => [path.replace(/{\w+}/g, "*"), item]);
   for (const [, method, path] of routes) assert.ok(Object.fromEntries(described)[`/v1/${path}`][method.toLowerCase()], path);

@@ -11,7 +11,7 @@ export const read = (...path) => readFileSync(join(...path), "utf8");
 /** Runs `body` with a new world and its user. */
 export const asUser = (body) => inWorld((world) => body(new User(world), world));
 
-class User {
+export class User {
   #files = 0;
 
   constructor(world) {

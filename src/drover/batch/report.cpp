@@ -265,9 +265,12 @@ class Rows {
 
   Html changes(const JsonView& result) const {
     const auto diff = result["diff"];
-    if (!result["worktree"].exists()) return diff.exists() ? html("<h3>No changes</h3>") : Html{};
-    auto out = html("<h3>Changes <small>on {}, in {}</small></h3>", result["branch"].text(),
-                    result["worktree"].text());
+    const bool is_kept = result["worktree"].exists();
+    if (!is_kept && count_in(diff, "files_changed") == 0)
+      return diff.exists() ? html("<h3>No changes</h3>") : Html{};
+    auto out = is_kept ? html("<h3>Changes <small>on {}, in {}</small></h3>",
+                              result["branch"].text(), result["worktree"].text())
+                       : html("<h3>Changes</h3>");
     out += list(diff["files"].items(), static_cast<std::size_t>(count_in(diff, "files_changed")),
                 [](const JsonView& file) {
                   return html("{:<7}{}  {}", file["change"].text(), file["path"].text(),

@@ -14,6 +14,10 @@ void fail(Attempt& attempt, Error error) {
   attempt.last.error = std::move(error);
 }
 
+bool is_lost(const std::optional<Error>& error) {
+  return error && error->code == ErrorCode::workspace_lost;
+}
+
 std::string commit_message(const std::string& label, const Task& task) {
   auto message = fmt::format("Task {}\n\n{}\n", label,
                              task.prompts.front().text.substr(0, max_quoted_prompt_bytes));
@@ -56,7 +60,9 @@ Attempt Runner::run(const QueuedTask& queued, const Task& task, std::size_t numb
     converse(work);
     if (!stops_batch(attempt.last.error)) conclude(work);
   } catch (...) {
-    fail(attempt, current_error());
+    // It may have been waiting for a worker.
+    if (!is_cancelled() || current_error().code != ErrorCode::closed)
+      fail(attempt, current_error());
   }
   attempt.duration = std::chrono::round<Duration>(std::chrono::steady_clock::now() - start);
   return attempt;
@@ -130,7 +136,9 @@ void Runner::conclude(Work& work) {
   auto& worktree = work.place.worktree;
   auto& outcome = work.attempt;
   // What the agent left running would go on writing.
-  if (worktree || work.task.check) work.session.stop().wait();
+  const bool has_repository = work.place.settings.repository.has_value();
+  if (worktree || has_repository || work.task.check) work.session.stop().wait();
+  if (has_repository && !is_lost(outcome.last.error)) outcome.diff = engine_.patch(outcome.session);
   if (worktree) outcome.diff = to_json(worktree->commit(commit_message(work.label, work.task)));
   if (work.task.check && outcome.last.status == TurnStatus::completed) check(work);
   if (!worktree) return;

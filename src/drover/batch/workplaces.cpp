@@ -17,7 +17,8 @@ Workplaces::Workplaces(const Settings& settings, Isolation isolation, worktrees:
 
 std::optional<fs::path> Workplaces::written_folder(const Task& task) const {
   const auto given = layered(defaults_, task.settings);
-  if (sandbox_of(given) == Sandbox::read_only || given.environment == Execution::none)
+  if (sandbox_of(given) == Sandbox::read_only || given.environment == Execution::none ||
+      given.repository)
     return std::nullopt;
   std::error_code gone;
   return fs::canonical(given.cwd.value_or("."), gone);
@@ -98,6 +99,7 @@ void Workplaces::watch_shared_folders() {
 Workplace Workplaces::enter(const Task& task, const std::string& label, const std::string& session,
                             const fs::path& cut_off_in) {
   Workplace place{task.settings};
+  if (!place.settings.repository) place.settings.repository = defaults_.repository;
   const auto path = written_folder(task);
   const auto found = path ? folders_.find(*path) : folders_.end();
   if (found == folders_.end()) return place;

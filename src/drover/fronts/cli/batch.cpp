@@ -1,6 +1,7 @@
 #include <drover/batch/batch.hpp>
 #include <drover/batch/figures.hpp>
 #include <drover/batch/report.hpp>
+#include <drover/engine/gateway.hpp>
 #include <drover/fronts/cli/commands.hpp>
 #include <drover/fronts/cli/interrupts.hpp>
 #include <drover/fronts/cli/terminal.hpp>
@@ -59,8 +60,10 @@ std::string summary(const batch::Tally& tally, Seconds elapsed) {
   return text;
 }
 
-batch::Options batch_options(const BatchOptions& given) {
-  batch::Options options{.concurrency = given.concurrency,
+batch::Options batch_options(const BatchOptions& given, const Settings& settings) {
+  // On a cluster, the workers set the pace.
+  const std::size_t usual = settings.cluster.url.empty() ? 16 : 256;
+  batch::Options options{.concurrency = given.concurrency > 0 ? given.concurrency : usual,
                          .worktrees = {given.worktree_dir, given.copy_ignored},
                          .retries_checks = given.retry_checks,
                          .keeps_results = !given.report.empty()};
@@ -90,7 +93,7 @@ std::unique_ptr<batch::Batch> read_batch(Engine& engine, const Settings& setting
   const auto input = path == "-" ? io::File(dup(STDIN_FILENO)) : io::File(path, O_RDONLY);
   try {
     return std::make_unique<batch::Batch>(engine, settings, identity, input,
-                                          batch_options(options));
+                                          batch_options(options, settings));
   } catch (const Failure& failure) {
     std::string message = "the tasks have mistakes, so none has run";
     std::istringstream mistakes(failure.what());
@@ -108,14 +111,18 @@ int run_batch(const CommonOptions& common, const BatchOptions& options) {
   auto settings = batch::with_batch_defaults(setup.settings());
   const batch::Identity identity(settings, options.out);
   settings.owner = identity.owner();
-  Engine engine(settings);
+  const auto gateway = gateway_for(settings);
+  Engine engine(settings, gateway);
   const auto tasks = read_batch(engine, settings, identity, options);
   if (!options.report.empty()) check_report_file(options);
   engine.prepare();
   if (!options.out.empty()) tasks->write_to(options.out);
   tasks->prepare();
 
-  const Interrupts interrupts([&] { tasks->cancel(); });
+  const Interrupts interrupts([&] {
+    tasks->cancel();
+    if (gateway) gateway->give_up_waiting();
+  });
   const auto start = std::chrono::steady_clock::now();
   const auto elapsed = [&] { return Seconds(std::chrono::steady_clock::now() - start); };
   auto running = std::async(

@@ -22,7 +22,7 @@ int run(const CommonOptions& common, const RunOptions& options);
 
 struct BatchOptions {
   std::string tasks;
-  std::size_t concurrency = 16;
+  std::size_t concurrency = 0;  ///< 0 unless it is given.
   std::string out;
   std::string report;
   std::optional<bool> worktree;
@@ -58,6 +58,11 @@ struct ServeOptions {
   bool secrets_on_stdin = false;
 };
 int serve(const CommonOptions& common, const ServeOptions& options);
+
+/// Null unless `cluster.url` is set.
+std::shared_ptr<Gateway> gateway_for(const Settings& settings);
+
+int work(const CommonOptions& common, std::size_t concurrency);
 
 struct AcpOptions {
   std::optional<std::string> codex_home;

@@ -37,6 +37,10 @@ Interrupts::Interrupts(std::function<void()> cancel) {
   });
 }
 
+int Interrupts::service_status() const {
+  return status_ == exit_signalled + SIGTERM ? 0 : status_.load();
+}
+
 Interrupts::~Interrupts() {
   handle_signals(SIG_DFL);
   sem_post(&wake);

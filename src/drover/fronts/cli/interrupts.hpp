@@ -21,6 +21,9 @@ class Interrupts {
   /// The exit status that the signal calls for, or `otherwise` if none came.
   int status_or(int otherwise) const { return status_ != 0 ? status_.load() : otherwise; }
 
+  /// For a service, whose manager's stop is no failure.
+  int service_status() const;
+
  private:
   std::atomic<int> status_ = 0;
   std::thread thread_;

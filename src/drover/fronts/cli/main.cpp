@@ -75,6 +75,9 @@ Usage usage_of(const CLI::App& app, const std::string& path) {
   return usage;
 }
 
+constexpr SettingFlag nats_flag{"--nats", "URL", "cluster.url",
+                                "Use the cluster on these NATS servers"};
+
 class CommandLine {
  public:
   CommandLine() {
@@ -86,6 +89,7 @@ class CommandLine {
     add_clean();
     add_sessions();
     add_serve();
+    add_worker();
     add_acp();
     add_install();
     add_doctor();
@@ -143,9 +147,9 @@ class CommandLine {
     return option->take_all()->allow_extra_args(false);
   }
 
-  static void add_count(CLI::App& to, const char* flag, std::size_t& value, int most,
-                        const char* help) {
-    to.add_option(flag, value, help)
+  static CLI::Option* add_count(CLI::App& to, const char* flag, std::size_t& value, int most,
+                                const char* help) {
+    return to.add_option(flag, value, help)
         ->check(CLI::Range(1, most).description(""))
         ->capture_default_str()
         ->type_name("N");
@@ -163,6 +167,7 @@ class CommandLine {
     repeatable(to.add_option("--image", run_.images, "Attach an image"))->type_name("FILE");
     to.add_option("--output-schema", run_.output_schema, "A JSON Schema for the answer")
         ->type_name("FILE");
+    add_setting(to, nats_flag);
     to.add_flag("--json", run_.json, "Print events, one on each line, instead of the answer");
   }
 
@@ -173,7 +178,10 @@ class CommandLine {
         ->required()
         ->type_name("FILE")
         ->multi_option_policy(CLI::MultiOptionPolicy::Throw);
-    add_count(to, "--concurrency", batch_.concurrency, max_concurrency, "Tasks at once");
+    add_count(to, "--concurrency", batch_.concurrency, max_concurrency,
+              "Tasks at once: by default 16, or 256 on a cluster")
+        ->default_str("");
+    add_setting(to, nats_flag);
     to.add_option("--out", batch_.out, "Write results here; a rerun does only what is left")
         ->type_name("FILE");
     to.add_option("--report", batch_.report, "Also write the results as one HTML page")
@@ -207,10 +215,12 @@ class CommandLine {
     const auto add = [&](const char* name, const char* help, SessionsCommand* action) -> CLI::App& {
       const auto with_engine = [this, action] {
         const Setup setup(common_);
-        Engine engine(setup.settings());
+        Engine engine(setup.settings(), gateway_for(setup.settings()));
         return action(engine, setup, sessions_);
       };
-      return command(name, help, with_engine, &group);
+      auto& added = command(name, help, with_engine, &group);
+      add_setting(added, nats_flag);
+      return added;
     };
     const auto once = [](CLI::Option* option) {
       return option->multi_option_policy(CLI::MultiOptionPolicy::Throw);
@@ -256,6 +266,7 @@ class CommandLine {
                        [this] { return serve(common_, serve_); });
     add_setting(to, {"--listen", "HOST:PORT", "server.listen",
                      "By default 127.0.0.1:7411; port 0 picks one"});
+    add_setting(to, nats_flag);
     add_setting(to, {"--tls-cert", "FILE", "server.tls_certificate", "Serve HTTPS"});
     add_setting(to, {"--tls-key", "FILE", "server.tls_key", "The certificate's key"});
     to.add_flag_callback(
@@ -267,6 +278,13 @@ class CommandLine {
                      "Exit after so long with no turn, reader or request"});
     to.add_flag("--secrets-stdin", serve_.secrets_on_stdin,
                 "Read variables from one line of JSON on stdin");
+  }
+
+  void add_worker() {
+    auto& to = command("worker", "Run sessions for a cluster",
+                       [this] { return work(common_, worker_concurrency_); });
+    add_setting(to, nats_flag);
+    add_count(to, "--concurrency", worker_concurrency_, max_concurrency, "Turns at once");
   }
 
   void add_acp() {
@@ -363,6 +381,7 @@ class CommandLine {
   CleanOptions clean_;
   SessionsOptions sessions_;
   ServeOptions serve_;
+  std::size_t worker_concurrency_ = 16;
   AcpOptions acp_;
   InstallOptions install_;
   DoctorOptions doctor_;

@@ -102,7 +102,7 @@ void summarise(const Session& session, const TurnFinished& outcome) {
 int run(const CommonOptions& common, const RunOptions& options) {
   const Setup setup(common);
   auto prompt = read_prompt(options);
-  Engine engine(setup.settings());
+  Engine engine(setup.settings(), gateway_for(setup.settings()));
   auto given = setup.given();
   given.answers_approvals = is_attended();
   given.waits_for_quota = false;

@@ -10,7 +10,6 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
-#include <csignal>
 #include <iostream>
 
 namespace drover::cli {
@@ -63,14 +62,11 @@ int serve(const CommonOptions& common, const ServeOptions& options) {
   const Setup setup(common, Setup::Tools::may_be_callers);
   int status = exit_ok;
   {
-    http::Server server(setup.settings());
+    http::Server server(setup.settings(), gateway_for(setup.settings()));
     const Interrupts interrupts([&] { server.drain(); });
     print(fmt::format("listening on {}\n", server.url()));
     server.wait();
-    // A service manager's stop is no failure.
-    status = interrupts.status_or(exit_ok) == exit_signalled + SIGTERM
-                 ? exit_ok
-                 : interrupts.status_or(exit_ok);
+    status = interrupts.service_status();
   }
   io::flush_log();
   return status;

@@ -28,6 +28,7 @@ constexpr auto routes = std::to_array<Route>({
     {"POST", "sessions/*/wake", wake_session},
     {"GET", "sessions/*/messages", get_messages, "after limit"},
     {"GET", "sessions/*/events", get_events, "after follow"},
+    {"GET", "sessions/*/patch", get_patch},
     {"GET", "sessions/*/tree", get_session_tree},
     {"GET", "sessions/*/turns", list_turns, "after limit"},
     {"PUT", "sessions/*/turns/*", put_turn},
@@ -41,6 +42,7 @@ constexpr auto routes = std::to_array<Route>({
     {"GET", "fleet", get_fleet},
     {"GET", "tree", get_tree, "limit"},
     {"GET", "endpoints", list_endpoints},
+    {"GET", "workers", list_workers},
     {"GET", "models", list_models},
 });
 
@@ -139,6 +141,7 @@ unsigned status_of(const Error& error) {
     case ErrorCode::conflict:
     case ErrorCode::session_busy:
     case ErrorCode::history_lost:
+    case ErrorCode::workspace_lost:
       return 409;
     case ErrorCode::limit_exceeded:
       return 413;

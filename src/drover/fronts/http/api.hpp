@@ -128,10 +128,10 @@ RawJson event_for(const Caller& caller, std::string_view json);
 
 using Operation = void(Call&);
 Operation list_sessions, put_session, get_session, patch_session, delete_session, fork_session,
-    stop_session, wake_session, get_messages, get_events;
+    stop_session, wake_session, get_messages, get_events, get_patch;
 Operation list_turns, put_turn, get_turn, cancel_turn, put_input, compact_session, put_tool_result,
     put_approval;
 Operation get_fleet, get_tree, get_session_tree, list_approvals, list_tool_calls, list_endpoints,
-    list_models;
+    list_models, list_workers;
 
 }  // namespace drover::http

@@ -47,12 +47,25 @@ void check_folders(const Settings& settings, const Caller& caller, const Session
                               "folder there that is protected",
                               key, folder.string()));
   };
-  check("cwd", session.cwd.value_or("."), caller.roots);
+  if (!session.repository) check("cwd", session.cwd.value_or("."), caller.roots);
   auto writable = caller.roots;
   for (const auto& root : settings.session.writable_roots.value_or(std::vector<fs::path>{}))
     writable.push_back(fs::weakly_canonical(root));
   for (const auto& root : session.writable_roots.value_or(std::vector<fs::path>{}))
     check("writable_roots", root, writable);
+}
+
+/// A worker would fetch it with its own rights, from its own disk too.
+void check_repository(const Settings& settings, const std::string& url) {
+  const bool may_climb = url.contains("..") || url.contains('%');
+  const auto covers = [&](const std::string& allowed) {
+    return url == allowed || (allowed.ends_with('/') && url.starts_with(allowed) && !may_climb);
+  };
+  if (url != settings.session.repository &&
+      std::ranges::none_of(settings.server.repositories, covers))
+    throw Failure(ErrorCode::forbidden,
+                  "this server does not allow that `repository`; the operator can add it to "
+                  "`server.repositories`");
 }
 
 /// The operator's caps are the most that a request may choose.
@@ -97,6 +110,7 @@ void check_bounds(const Settings& settings, const Caller& caller, const SessionS
     throw Failure(ErrorCode::forbidden,
                   fmt::format("`endpoint` must be one of: {}", fmt::join(*open, ", ")));
   check_folders(settings, caller, session);
+  if (session.repository) check_repository(settings, *session.repository);
   if (settings.session.budget && asked.budget)
     check_budget(*settings.session.budget, *asked.budget);
 

@@ -1,5 +1,6 @@
 #include <drover/fronts/http/api.hpp>
 #include <drover/fronts/http/bounds.hpp>
+#include <drover/messages/cluster_commands.hpp>
 
 #include <fmt/core.h>
 
@@ -152,6 +153,23 @@ void list_endpoints(Call& call) {
       if (may_use(call.api.port.settings(), endpoint.name)) items.push_back(to_json(endpoint));
     }
     call.reply(page("endpoints", items, {}));
+  });
+}
+
+/// The machines are the operator's business.
+void list_workers(Call& call) {
+  if (!call.caller.tenant.empty()) return call.reply(page("workers", {}, {}));
+  call.ask(ListWorkers{}, [&call](const std::vector<WorkerInfo>& workers) {
+    std::vector<RawJson> items;
+    for (const auto& worker : workers) {
+      JsonWriter out;
+      out.add("name", worker.name)
+          .add("host", worker.host)
+          .add("started", format_time(worker.started));
+      out.add("concurrency", worker.concurrency).add("busy", worker.busy);
+      items.push_back(out.add("sessions", worker.sessions).add("draining", worker.draining).done());
+    }
+    call.reply(page("workers", items, {}));
   });
 }
 

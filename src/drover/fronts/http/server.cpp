@@ -1,5 +1,7 @@
+#include <drover/engine/gateway.hpp>
 #include <drover/fronts/http/bounds.hpp>
 #include <drover/fronts/http/doorway.hpp>
+#include <drover/fronts/http/memo.hpp>
 #include <drover/fronts/http/server.hpp>
 #include <drover/io/log.hpp>
 
@@ -47,14 +49,22 @@ void log_event(const SessionId& session, const Event& event) {
 
 class Server::State final : public Observer {
  public:
-  explicit State(Settings settings)
-      : port_(loop_, with_server_defaults(std::move(settings)), *this) {
+  State(Settings settings, std::shared_ptr<Gateway> gateway)
+      : gateway_(std::move(gateway)),
+        port_(loop_, with_server_defaults(std::move(settings)), *this, gateway_.get()) {
     if (!http.is_on_loopback() && server_.tls_certificate.empty() && !server_.plain_http) {
       throw Failure(ErrorCode::invalid_input,
                     "beyond loopback, tokens would travel in the clear: give --tls-cert and "
                     "--tls-key, or --plain-http");
     }
-    port_.prepare();
+    if (gateway_) {
+      gateway_->recall_with([this](const SessionInfo& stored) {
+        return requested_settings(port_.settings(), access_.owner_of(stored.id), stored.id, &stored,
+                                  {"{}"});
+      });
+    } else {
+      port_.prepare();
+    }
     if (!access_.token_file().empty())
       io::log_info("the token is in " + access_.token_file().string());
     fleet_.tally({});
@@ -140,10 +150,11 @@ class Server::State final : public Observer {
           return !session.unanswered.empty() &&
                  (session.approvals.empty() || !session.tool_calls.empty());
         });
-    if (is_busy && Clock::now() < deadline)
+    // A cluster's turns go on without this server.
+    if (is_busy && !gateway_ && Clock::now() < deadline)
       return ending_.set(probe_interval, [this, deadline] { watch_draining(deadline); });
-    io::log_info(
-        fmt::format("stopping; {} turns wait for the next start", fleet_.unfinished_turns()));
+    io::log_info(fmt::format("stopping; {} turns {}", fleet_.unfinished_turns(),
+                             gateway_ ? "go on at their workers" : "wait for the next start"));
     let_readers_go();
     ending_.set(last_writes, [this] { ended.set_value(); });
   }
@@ -166,6 +177,7 @@ class Server::State final : public Observer {
   io::Loop loop_;
   Fleet fleet_;
   Metrics metrics_;
+  std::shared_ptr<Gateway> gateway_;
   Port port_;
   const ServerSettings& server_ = port_.settings().server;
   Access access_{port_.settings()};
@@ -184,7 +196,8 @@ class Server::State final : public Observer {
   std::promise<void> ended;
 };
 
-Server::Server(Settings settings) : state_(std::make_unique<State>(std::move(settings))) {}
+Server::Server(Settings settings, std::shared_ptr<Gateway> gateway)
+    : state_(std::make_unique<State>(std::move(settings), std::move(gateway))) {}
 Server::~Server() = default;
 
 const std::string& Server::url() const { return state_->http.url(); }

@@ -4,6 +4,10 @@
 
 #include <memory>
 
+namespace drover {
+class Gateway;
+}
+
 namespace drover::http {
 
 /// `drover serve`: the engine behind HTTP and WebSocket.
@@ -11,7 +15,7 @@ class Server {
  public:
   /// When it returns, the unfinished turns of an earlier server are going on, and requests are
   /// taken. Throws `Failure` for settings that cannot work.
-  explicit Server(Settings settings);
+  explicit Server(Settings settings, std::shared_ptr<Gateway> gateway = {});
   Server(const Server&) = delete;
   Server& operator=(const Server&) = delete;
 

@@ -1,5 +1,6 @@
 #include <drover/fronts/http/api.hpp>
 #include <drover/fronts/http/memo.hpp>
+#include <drover/messages/cluster_commands.hpp>
 
 #include <fmt/format.h>
 
@@ -175,6 +176,10 @@ void get_messages(Call& call) {
       items.push_back(to_json(messages[i]));
     call.reply(page("messages", items, end < messages.size() ? std::to_string(end) : ""));
   });
+}
+
+void get_patch(Call& call) {
+  call.ask_in_order(ReadPatch{call.session}, [&call](const RawJson& diff) { call.reply(diff); });
 }
 
 void get_events(Call& call) {

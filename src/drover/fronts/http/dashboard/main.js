@@ -7,6 +7,7 @@ import { refreshInbox } from "./inbox.js";
 import { SessionList } from "./list.js";
 import { SessionView } from "./session.js";
 import { refreshTree } from "./tree.js";
+import { refreshWorkers } from "./workers.js";
 
 const refreshMs = 1000;
 const fragment = new URLSearchParams(location.hash.slice(1).replaceAll("+", "%2B"));
@@ -25,7 +26,7 @@ async function refresh() {
     list.toggle(state);
     return refresh();
   });
-  await Promise.all([list.refresh(), refreshInbox(select), refreshEndpoints(), refreshTree(view.id), view.refresh().catch(() => null)]);
+  await Promise.all([list.refresh(), refreshInbox(select), refreshEndpoints(), refreshWorkers(), refreshTree(view.id), view.refresh().catch(() => null)]);
 }
 
 /** @param {boolean} signedIn */

@@ -75,3 +75,12 @@ export type Event = { seq: number; turn?: string } & (
       error: { code: string; message: string } | null;
     }
 );
+
+export interface Worker {
+  name: string;
+  host: string;
+  concurrency: number;
+  busy: number;
+  sessions: number;
+  draining: boolean;
+}

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <drover/cluster/replica.hpp>
+#include <drover/io/files.hpp>
+#include <drover/messages/secrets.hpp>
+#include <drover/worktrees/git.hpp>
+
+namespace drover::cluster {
+
+/// A session's own checkout of its `repository`, which goes with this object. Calls block.
+///
+/// The agent's `.git` is never read: what has changed is judged from a second repository, which
+/// commands cannot see.
+class Checkout {
+ public:
+  struct Folders {
+    std::filesystem::path files;
+    std::filesystem::path hidden;
+  };
+
+  /// With the files of `from`, if there is one. Throws `invalid_input` or `workspace_lost`.
+  Checkout(const Folders& parents, const std::string& repository, const std::string& revision,
+           const Checkpoint* from);
+
+  const std::filesystem::path& folder() const { return files_.path(); }
+
+  /// The files as they are now.
+  Checkpoint checkpoint(std::uint64_t seq, const Secrets& secrets) const;
+
+ private:
+  std::string fetch(const std::string& repository, const std::string& revision) const;
+  worktrees::Git git(const char* index) const;
+
+  io::TempDir files_;
+  io::TempDir hidden_;
+  std::string base_;
+};
+
+/// False if the session has since made a call that may have changed files.
+bool is_current(io::Store& store, io::SessionKey session, const Checkpoint& checkpoint);
+
+Error lost_files();
+
+}  // namespace drover::cluster

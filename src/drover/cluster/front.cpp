@@ -1,0 +1,581 @@
+#include <drover/cluster/archive.hpp>
+#include <drover/cluster/calls.hpp>
+#include <drover/cluster/front.hpp>
+#include <drover/cluster/lease.hpp>
+#include <drover/cluster/queue.hpp>
+#include <drover/cluster/seat.hpp>
+#include <drover/cluster/threads.hpp>
+#include <drover/cluster/wire.hpp>
+#include <drover/io/log.hpp>
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <ranges>
+
+namespace drover::cluster {
+namespace {
+
+using namespace std::chrono_literals;
+using LetGo = Strands::LetGo;
+
+constexpr Duration watch_interval = 500ms;
+
+/// News may have been lost, so a session with work is looked up after so long without any.
+constexpr Duration silence = 3s;
+
+/// A batch waits for a place, and asks again in case its ticket was lost.
+constexpr Duration ticket_time = 20s;
+
+/// A server answers at once: its turns wait at the worker that has least to do.
+constexpr Duration servers_ticket_time = 250ms;
+constexpr Duration servers_patience = 10s;
+
+template <class T, class... Types>
+constexpr bool is_one_of = (std::same_as<T, Types> || ...);
+
+void add_endpoint(EndpointInfo& sum, const EndpointInfo& more) {
+  const auto running = sum.running + more.running;
+  const auto waiting = sum.waiting + more.waiting;
+  const auto refusals = sum.refusals + more.refusals;
+  if (sum.name.empty() || more.state > sum.state) sum = more;
+  std::tie(sum.running, sum.waiting, sum.refusals) = std::tie(running, waiting, refusals);
+}
+
+/// With an observer it follows every session that has an owner, as a server does; without, those
+/// that it has opened. Either way it finds a new owner for its own whose worker is lost.
+class Front final : public Gateway {
+ public:
+  explicit Front(const ClusterSettings& settings) : streams_(settings) {}
+
+  Settings local_settings(Settings settings) override {
+    return with_scratch_state(std::move(settings), scratch_);
+  }
+
+  void start(LocalEngine local, Observer* observer) override {
+    engine_ = std::make_unique<LocalEngine>(std::move(local));
+    observer_ = observer;
+    submitter_ = settings().owner.value_or("");
+    archive_ = std::make_unique<Archive>(streams_, log_, *engine_);
+    watching_.emplace([this] { return watch(), watch_interval; });
+  }
+
+  void recall_with(Recall recall) override { recall_ = std::move(recall); }
+  void give_up_waiting() override { tickets_.give_up(); }
+
+  void stop() override {
+    is_stopping_ = true;
+    tickets_.give_up();
+    streams_.lose_patience();
+    watching_.reset();
+    strands_.close();
+    all_news_.reset();
+    std::unique_lock lock(mutex_);
+    auto seats = std::exchange(seats_, {});
+    lock.unlock();
+    seats.clear();
+    archive_.reset();
+  }
+
+  void send(AnyRequest any) override {
+    std::visit([this](auto& request) { this->take(std::move(request)); }, any);
+  }
+
+ private:
+  const Settings& settings() const { return engine_->settings; }
+
+  // -- Commands --
+
+  template <class Command>
+  void take(Request<Command> request) {
+    if constexpr (std::same_as<Command, OpenSession>) {
+      auto named = attempt([&] { return given_or_new(request.command.session); });
+      if (!named.ok()) return request.then(named.error());
+      request.command.session = named.value();
+    }
+    if constexpr (requires { answer(request.command); }) {
+      strands_.post([this, request = std::move(request)] {
+        request.then(attempt([&] { return this->answer(request.command); }));
+      });
+    } else {
+      const auto session = request.command.session;
+      strands_.post(session, [this, request = std::move(request)](const LetGo& let_go) mutable {
+        request.then(attempt([&] { return carry_out(std::move(request.command), let_go); }));
+      });
+    }
+  }
+
+  void take(Request<ReadEvents> request) {
+    if (!request.command.wait) return read_stored(std::move(request));
+    const std::lock_guard lock(mutex_);
+    const auto seat = seats_.find(request.command.session);
+    if (seat == seats_.end())
+      return request.then(Error{ErrorCode::closed, "the session is closed"});
+    seat->second.readers.push_back(std::move(request));
+    pass_on(seat->first, seat->second);
+  }
+
+  void read_stored(Request<ReadEvents> request) {
+    request.command.wait = false;
+    strands_.post([this, request = std::move(request)] {
+      request.then(attempt([&] { return archive_->answer(request.command); }));
+    });
+  }
+
+  // These need no order among a session's other commands.
+
+  template <class Command>
+    requires is_one_of<Command, DescribeSession, DescribeTurn, ExportSession, ImportSession,
+                       ForkSession, PruneSessions>
+  Command::Reply answer(const Command& command) {
+    return archive_->answer(command);
+  }
+
+  /// A server asks for its unfinished turns once, when it is ready to hear of sessions.
+  std::vector<SessionInfo> answer(const ListSessions& command) {
+    if (!command.own_unfinished || observer_ == nullptr) return archive_->answer(command);
+    all_news_ = follow("*");
+    for (const auto& session : archive_->active()) {
+      const std::lock_guard lock(mutex_);
+      plan_check(session, seats_[session]);
+    }
+    return {};
+  }
+
+  std::vector<WorkerInfo> answer(ListWorkers /*command*/) {
+    return read_reports(streams_) | std::views::transform(&Report::worker) |
+           std::ranges::to<std::vector>();
+  }
+
+  std::vector<EndpointInfo> answer(ListEndpoints /*command*/) {
+    std::map<std::string, EndpointInfo> sums;
+    for (const auto& report : read_reports(streams_)) {
+      for (const auto& endpoint : report.endpoints) add_endpoint(sums[endpoint.name], endpoint);
+    }
+    return std::views::values(sums) | std::ranges::to<std::vector>();
+  }
+
+  static std::vector<HostInfo> answer(ListHosts /*command*/) { return {}; }
+
+  std::vector<Model> answer(ListModels command) {
+    if (const auto worker = least_busy(); !worker.empty()) {
+      if (auto models = call(worker, command)) return std::move(*models);
+    }
+    throw Failure(ErrorCode::overloaded, "no worker is running");
+  }
+
+  SessionOpened carry_out(OpenSession command, const LetGo& /*let_go*/) {
+    const auto& session = command.session;
+    const auto head = log_.head(session);
+    auto news = observer_ == nullptr ? follow(key_of(session)) : nullptr;
+    if (observer_ == nullptr) {
+      const std::lock_guard lock(mutex_);
+      if (seats_.contains(session)) {
+        throw Failure(ErrorCode::session_busy,
+                      fmt::format("session `{}` is open already", session.value));
+      }
+      seats_[session].settings = command.settings;
+      seats_[session].news = std::move(news);
+    }
+    try {
+      auto opened = place(session, command.settings, head);
+      if (observer_ != nullptr) look_up(session);
+      return opened;
+    } catch (...) {
+      if (observer_ == nullptr) leave(session);
+      throw;
+    }
+  }
+
+  /// Other servers may be using the session, so a server leaves closing it to its worker.
+  Done carry_out(const CloseSession& command, const LetGo& let_go) {
+    const std::shared_ptr<void> leaves(nullptr, [&](void*) { leave(command.session); });
+    if (observer_ != nullptr || !with_seat(command.session, [](Seat&) {})) return {};
+    while (!at_owner(command, let_go) && !archive_->cancel(command.session)) {
+    }
+    return {};
+  }
+
+  Done carry_out(const DestroySession& command, const LetGo& let_go) {
+    while (!at_owner(command, let_go) && !archive_->destroy(command.session)) {
+    }
+    leave(command.session);
+    return {};
+  }
+
+  std::vector<ChildInfo> carry_out(const ListChildren& command, const LetGo& let_go) {
+    auto children = command.session.empty() ? std::nullopt : at_owner(command, let_go);
+    return children ? std::move(*children) : engine_->call(command);
+  }
+
+  RawJson carry_out(const ReadPatch& command, const LetGo& let_go) {
+    auto diff = at_owner(command, let_go);
+    return diff ? std::move(*diff) : archive_->answer(command);
+  }
+
+  Done carry_out(const StopSession& command, const LetGo& let_go) {
+    return carry_out(CancelTurn{command.session}, let_go);
+  }
+
+  Done carry_out(const CancelTurn& command, const LetGo& let_go) {
+    if (!command.turn.empty()) return while_open(command, let_go);
+    while (!at_owner(command, let_go)) {
+      if (archive_->cancel(command.session)) return look_up(command.session), Done{};
+    }
+    return {};
+  }
+
+  Done carry_out(const UpdateSession& command, const LetGo& let_go) {
+    while_open(command, let_go);
+    if (recall_) return {};
+    with_seat(command.session, [&](Seat& seat) {
+      if (command.replace_tools) seat.settings.tools.clear();
+      seat.settings = layered(std::move(seat.settings), command.settings);
+    });
+    return {};
+  }
+
+  template <class Command>
+  Command::Reply carry_out(Command command, const LetGo& let_go) {
+    if constexpr (is_one_of<Command, SubmitTurn, CompactSession, SteerTurn, WakeSession>)
+      check_bounds(command.session);
+    if constexpr (is_one_of<Command, SubmitTurn, CompactSession>) {
+      // With an id, it is safe to send to the next owner too.
+      if (command.turn.empty()) command.turn = next_turn(command.session);
+      const auto accepted = while_open(command, let_go);
+      bool is_behind = false;
+      with_seat(command.session, [&](Seat& seat) {
+        seat.turns.insert(accepted.turn);
+        is_behind = seat.recent.last_seq() < accepted.seq;
+      });
+      if (is_behind) look_up(command.session);
+      return accepted;
+    } else {
+      return while_open(command, let_go);
+    }
+  }
+
+  /// A server gives no work to another front's session that it would not have opened itself.
+  void check_bounds(const SessionId& session) {
+    bool is_own = !recall_;
+    with_seat(session, [&](const Seat& seat) { is_own |= seat.submitter == submitter_; });
+    if (!is_own) recall_(archive_->answer(DescribeSession{session}));
+  }
+
+  TurnId next_turn(const SessionId& session) {
+    TurnId turn;
+    with_seat(session, [&](const Seat& seat) {
+      for (auto number = seat.turns.size() + 1; turn.empty() || seat.turns.contains(turn); ++number)
+        turn = {fmt::format("t{}", number)};
+    });
+    return turn;
+  }
+
+  // -- Reaching the owner --
+
+  /// Nothing if the worker does not own the session, or has lost its lease.
+  template <class Command>
+  std::optional<typename Command::Reply> call(
+      const std::string& worker, const Command& command, const LetGo& sent = [] {}) {
+    const auto is_alive = [&] { return !is_stopping_ && holds_lease(streams_.leases(), worker); };
+    const auto reply =
+        caller_.call(orders_subject(streams_, worker), encode(Order(command)), is_alive, sent);
+    if (!reply && is_stopping_) throw Failure(ErrorCode::closed, "the engine is shutting down");
+    if (!reply && std::same_as<Command, RunCommand>) {
+      throw Failure(ErrorCode::delivery_unknown,
+                    "its worker was lost, so the command's outcome is unknown");
+    }
+    if (!reply) return std::nullopt;
+    auto answer = decode<Answer<Command>>(*reply);
+    if (const auto* error = std::get_if<Error>(&answer)) throw Failure(*error);
+    auto* value = std::get_if<typename Command::Reply>(&answer);
+    return value != nullptr ? std::optional(std::move(*value)) : std::nullopt;
+  }
+
+  /// Nothing if it has none.
+  template <class Command>
+  std::optional<typename Command::Reply> at_owner(const Command& command, const LetGo& let_go) {
+    std::string worker;
+    with_seat(command.session, [&](const Seat& seat) { worker = seat.worker; });
+    for (;; worker.clear()) {
+      if (worker.empty()) worker = log_.owner(log_.head(command.session));
+      if (worker.empty()) return std::nullopt;
+      auto reply = keeps_order<Command> ? call(worker, command) : call(worker, command, let_go);
+      if (reply) return reply;
+      std::this_thread::sleep_for(10ms);
+    }
+  }
+
+  /// Finds the session an owner if need be. Failing that, its log can still answer a repeat.
+  template <class Command>
+  Command::Reply while_open(const Command& command, const LetGo& let_go) {
+    for (;;) {
+      if (auto reply = at_owner(command, let_go)) return std::move(*reply);
+      const auto placed = attempt([&] { return place_again(command.session), Done{}; });
+      if (placed.ok()) continue;
+      auto repeat = attempt([&] { return archive_->answer(command); });
+      if (repeat.ok()) return std::move(repeat.value());
+      throw Failure(repeat.error().code == ErrorCode::conflict ? repeat.error() : placed.error());
+    }
+  }
+
+  void place_again(const SessionId& session) {
+    const auto head = log_.head(session);
+    SessionSettings given;
+    const bool is_open = with_seat(session, [&](const Seat& seat) { given = seat.settings; });
+    if (!head.exists || (!is_open && !recall_))
+      throw Failure(ErrorCode::not_found, fmt::format("session `{}` is not open", session.value));
+    place(session, recall_ ? recall_(archive_->answer(DescribeSession{session})) : given, head);
+    look_up(session);
+  }
+
+  SessionOpened place(const SessionId& session, const SessionSettings& given, Head head) {
+    Adopt order{
+        .session = session,
+        .defaults = layered({.cwd = std::filesystem::current_path(), .history = History::journal},
+                            settings().session),
+        .settings = given,
+        .submitter = submitter_,
+        .is_new = !head.exists,
+        .offline = !settings().offline_url.empty(),
+        .is_eager = observer_ == nullptr};
+    const auto& tenants = settings().server.tenants;
+    if (const auto tenant = tenants.find(tenant_of(session)); tenant != tenants.end())
+      order.tenant_budget = tenant->second.budget;
+    for (const auto start = Clock::now();; head = log_.head(session)) {
+      auto worker = log_.owner(head);
+      if (worker.empty()) worker = find_worker(session, start);
+      auto opened = worker.empty() ? std::nullopt : call(worker, order);
+      if (!opened) continue;
+      with_seat(session, [&](Seat& seat) {
+        seat.worker = worker;
+        seat.submitter = submitter_;
+        if (observer_ == nullptr) learn(session, seat, opened->last_seq, opened->turns);
+      });
+      return std::move(*opened);
+    }
+  }
+
+  /// Empty if none has been found yet.
+  std::string find_worker(const SessionId& session, Time start) {
+    std::call_once(introduced_, [this] { introduce_workers(); });
+    auto worker =
+        tickets_.find_worker(session, observer_ == nullptr ? ticket_time : servers_ticket_time);
+    if (!worker.empty() || observer_ == nullptr) return worker;
+    worker = least_busy();
+    if (worker.empty() && Clock::now() - start >= servers_patience)
+      throw Failure(ErrorCode::overloaded, "no worker is running: start `drover worker`");
+    return worker;
+  }
+
+  void introduce_workers() {
+    const auto reports = read_reports(streams_);
+    if (reports.empty()) io::log_info("no worker is running yet: start `drover worker`");
+    if (settings().offline_url.empty() && std::ranges::any_of(reports, &Report::offline))
+      io::log_info("a worker is offline: its answers are those of a scripted model");
+  }
+
+  /// Empty if there is none.
+  std::string least_busy() {
+    auto workers = answer(ListWorkers{});
+    std::erase_if(workers, [](const WorkerInfo& worker) { return worker.draining; });
+    if (workers.empty()) return {};
+    // Reports lag, so this front counts what it has sent since.
+    const std::lock_guard lock(mutex_);
+    std::map<std::string, std::size_t> seated;
+    for (const auto& seat : std::views::values(seats_)) ++seated[seat.worker];
+    return std::ranges::min(workers, {},
+                            [&](const WorkerInfo& worker) {
+                              return static_cast<double>(worker.busy + seated[worker.name]) /
+                                     static_cast<double>(worker.concurrency);
+                            })
+        .name;
+  }
+
+  // -- Following sessions --
+
+  /// False if it has none.
+  template <class Use>
+  bool with_seat(const SessionId& session, const Use& use) {
+    const std::lock_guard lock(mutex_);
+    const auto seat = seats_.find(session);
+    if (seat != seats_.end()) use(seat->second);
+    return seat != seats_.end();
+  }
+
+  Nats::Subscription follow(const std::string& key) {
+    return streams_.nats().subscribe(
+        news_subject(streams_, key),
+        [this](const Nats::Message& message) { hear(decode<News>(message.data)); });
+  }
+
+  void hear(News news) {
+    const auto& session = news.session;
+    const std::lock_guard lock(mutex_);
+    const bool is_release = news.kind == News::Kind::released;
+    if (!seats_.contains(session) && (observer_ == nullptr || is_release)) return;
+    auto& seat = seats_[session];
+    seat.last_heard = Clock::now();
+    seat.worker = is_release ? "" : news.worker;
+    for (const auto& event : news.events) {
+      if (event.as<TurnQueued>() != nullptr) seat.unfinished.insert(event.turn);
+      if (event.as<TurnFinished>() != nullptr) seat.unfinished.erase(event.turn);
+      if (event.as<TurnQueued>() != nullptr) seat.turns.insert(event.turn);
+    }
+    seat.recent.add(news.last_seq, std::move(news.events));
+    if (news.kind == News::Kind::crashed && seat.told)
+      tell_observer([session](Observer& observer) { observer.crashed({session}); });
+    if (is_release) plan_check(session, seat);
+    pass_on(session, seat);
+  }
+
+  void learn(const SessionId& session, Seat& seat, std::uint64_t last_seq,
+             const std::vector<TurnInfo>& turns) {
+    const bool is_latest = last_seq >= seat.recent.last_seq();
+    for (const auto& turn : turns) {
+      seat.turns.insert(turn.id);
+      if (turn.status) seat.unfinished.erase(turn.id);
+      if (!turn.status && (is_latest || seat.unfinished.empty())) seat.unfinished.insert(turn.id);
+    }
+    seat.recent.add(last_seq);
+    pass_on(session, seat);
+  }
+
+  /// Gives the readers and the observer what they lack.
+  void pass_on(const SessionId& session, Seat& seat) {
+    for (auto& reader : std::exchange(seat.readers, {})) {
+      if (auto batch = seat.recent.take(reader.command.after)) {
+        reader.then(std::move(*batch));
+      } else if (reader.command.after < seat.recent.last_seq()) {
+        read_stored(std::move(reader));
+      } else {
+        seat.readers.push_back(std::move(reader));
+      }
+    }
+    if (observer_ == nullptr) return;
+    while (const auto batch = seat.told ? seat.recent.take(*seat.told) : std::nullopt)
+      tell_events(session, seat, *batch);
+    if (!seat.told || *seat.told < seat.recent.last_seq()) plan_check(session, seat);
+  }
+
+  void tell_events(const SessionId& session, Seat& seat, const EventBatch& batch) {
+    seat.told = batch.events->back().seq;
+    tell_observer(
+        [session, batch](Observer& observer) { observer.stored(session, *batch.events); });
+  }
+
+  void tell_observer(std::function<void(Observer&)> news) {
+    engine_->loop.post([observer = observer_, news = std::move(news)] { news(*observer); });
+  }
+
+  /// Brings its seat up to date with its log. Tells whether it has turns that wait for this front
+  /// to find them an owner.
+  bool look_up(const SessionId& session) {
+    auto found = attempt([&] { return archive_->standing(session); });
+    if (!found.ok() && found.error().code == ErrorCode::not_found) return leave(session), false;
+    const auto& standing = found.value();
+    const auto& info = standing.info;
+    const bool waits = standing.worker.empty() && info.unfinished_turns > 0 &&
+                       (observer_ == nullptr || info.owner == submitter_);
+    std::unique_lock lock(mutex_);
+    if (observer_ != nullptr && !standing.worker.empty()) seats_[session];
+    while (seats_.contains(session)) {
+      auto& seat = seats_.at(session);
+      if (observer_ != nullptr && !seat.told) {
+        seat.told = info.last_seq;
+        tell_observer([standing](Observer& observer) {
+          observer.opened(standing.info.id, standing.info.turns, standing.calls);
+        });
+      }
+      const auto told = seat.told.value_or(info.last_seq);
+      if (told >= info.last_seq) {
+        seat.worker = standing.worker;
+        seat.submitter = info.owner;
+        seat.last_heard = Clock::now();
+        learn(session, seat, info.last_seq, info.turns);
+        break;
+      }
+      lock.unlock();
+      const auto batch = archive_->answer(ReadEvents{session, told, false});
+      if (batch.events->empty()) return leave(session), false;
+      lock.lock();
+      if (const auto still = seats_.find(session);
+          still != seats_.end() && still->second.told == told)
+        tell_events(session, still->second, batch);
+    }
+    lock.unlock();
+    if (observer_ != nullptr && standing.worker.empty() && !waits) leave(session);
+    return waits;
+  }
+
+  void plan_check(const SessionId& session, Seat& seat) {
+    if (!std::exchange(seat.is_to_be_checked, true))
+      strands_.post(session, [this, session](const LetGo&) { check(session); });
+  }
+
+  void check(const SessionId& session) {
+    if (!with_seat(session, [](Seat& seat) { seat.is_to_be_checked = false; })) return;
+    if (!look_up(session)) return;
+    const auto placed = attempt([&] { return place_again(session), Done{}; });
+    // A worker that refuses it may have ended its turns. If not, a server tries again.
+    if (placed.ok() || placed.error().code == ErrorCode::closed || !look_up(session)) return;
+    io::log_error("its turns cannot go on: " + placed.error().message, session);
+    with_seat(session, [&](Seat& seat) {
+      for (const auto& reader : std::exchange(seat.readers, {})) reader.then(placed.error());
+    });
+  }
+
+  void leave(const SessionId& session) {
+    std::unique_lock lock(mutex_);
+    const auto entry = seats_.extract(session);
+    if (entry && entry.mapped().told)
+      tell_observer([session](Observer& observer) { observer.closed(session); });
+    // Ending its subscription waits for a handler, which may want the lock.
+    lock.unlock();
+    if (!entry) return;
+    for (const auto& reader : entry.mapped().readers)
+      reader.then(Error{ErrorCode::closed, "the session is closed"});
+  }
+
+  void watch() {
+    archive_->forget_unused();
+    if (const std::lock_guard lock(mutex_); seats_.empty()) return;
+    const auto asked = Clock::now();
+    const auto alive = streams_.leases().keys({}) | std::ranges::to<std::set>();
+    const std::lock_guard lock(mutex_);
+    for (auto& [session, seat] : seats_) {
+      if (seat.last_heard > asked) continue;
+      const bool is_orphan = !seat.worker.empty() && !alive.contains(seat.worker);
+      const bool expects_news = !seat.unfinished.empty() || (observer_ != nullptr && !seat.told);
+      if (is_orphan || (expects_news && seat.last_heard + silence < asked))
+        plan_check(session, seat);
+    }
+  }
+
+  JetStream streams_;
+  SessionLog log_{streams_.records(), streams_.leases()};
+  Tickets tickets_{streams_};
+  Caller caller_{streams_.nats()};
+  std::optional<Scratch> scratch_;
+  std::unique_ptr<LocalEngine> engine_;
+  std::unique_ptr<Archive> archive_;
+  Observer* observer_ = nullptr;
+  Recall recall_;
+  std::string submitter_;
+  std::atomic<bool> is_stopping_ = false;
+  std::once_flag introduced_;
+
+  std::mutex mutex_;
+  std::map<SessionId, Seat> seats_;
+  Strands strands_;
+  Nats::Subscription all_news_;
+  std::optional<Chore> watching_;
+};
+
+}  // namespace
+
+std::shared_ptr<Gateway> connect(const ClusterSettings& settings) {
+  return std::make_shared<Front>(settings);
+}
+
+}  // namespace drover::cluster
