@@ -20,6 +20,7 @@ build_packages=(
 test_packages=(bsdutils chromium curl git iproute2 jq nats-server openssl python3 strace)
 packaging_packages=(dpkg-dev file)
 test_packages+=(fish groff-base zsh bubblewrap ripgrep systemd "${packaging_packages[@]}")
+launcher_packages=(openssh-client openssh-server podman runc)
 sanitizer_packages=(clang-22 libclang-rt-22-dev llvm-22)
 lint_packages=(clang-22 clang-format-19 clang-tidy-22 flake8 git mypy shellcheck)
 

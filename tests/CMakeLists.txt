@@ -78,6 +78,7 @@ add_test(NAME rate_test COMMAND drover-limits 4)
 add_test(NAME wake_test COMMAND drover-wake 2)
 add_test(NAME warm_test COMMAND drover-warm 1)
 set_tests_properties(chaos_test PROPERTIES ENVIRONMENT DROVER_BUILD=${PROJECT_BINARY_DIR} TIMEOUT 600)
+set_tests_properties(far_launcher_test PROPERTIES LABELS all TIMEOUT 1200)
 
 # It verifies every contender's answers, and says nothing of speed.
 add_test(NAME compare_test COMMAND ${PROJECT_SOURCE_DIR}/bench/compare --runs 1 --sessions 2)

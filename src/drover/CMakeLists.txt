@@ -5,16 +5,21 @@ drover_layer(codex codex PCH std LINK drover_messages USE Boost::json)
 drover_layer(fleet fleet PCH std LINK drover_messages)
 drover_layer(io io PCH std LINK drover_messages
   USE Boost::headers Boost::url Boost::filesystem LibArchive::LibArchive OpenSSL::SSL SQLiteCpp spdlog::spdlog Threads::Threads
-  EXCEPT io/keeper.cpp)
+  EXCEPT io/keeper.cpp io/outpost.cpp)
 drover_layer(launch launch PCH std LINK drover_codex drover_io USE Boost::json SQLiteCpp
   EXCEPT launch/sandbox_shim.cpp)
 
-# Two small programs that `launch/embedded.cpp` carries.
+# Three small programs that `launch/embedded.cpp` carries.
 add_executable(drover_shim launch/sandbox_shim.cpp)
 add_executable(drover_keeper io/keeper.cpp)
-foreach(helper drover_shim drover_keeper)
+add_executable(drover_outpost io/outpost.cpp io/files.cpp io/strays.cpp)
+# It leaves out what those two files need of other layers.
+target_compile_options(drover_outpost PRIVATE -ffunction-sections)
+target_link_options(drover_outpost PRIVATE LINKER:--gc-sections)
+foreach(helper drover_shim drover_keeper drover_outpost)
   set_target_properties(${helper} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
-  target_compile_options(${helper} PRIVATE ${drover_warnings} -O2 -fno-exceptions)
+  target_compile_options(${helper} PRIVATE ${drover_warnings} -O2
+    $<$<NOT:$<STREQUAL:${helper},drover_outpost>>:-fno-exceptions>)
   target_include_directories(${helper} PRIVATE ${PROJECT_SOURCE_DIR}/src)
   target_link_options(${helper} PRIVATE -static -s)
   add_dependencies(drover_launch ${helper})

@@ -131,6 +131,28 @@ test("a request stays within the operator's bounds", inWorld(async (world) => {
   assert.equal(await api.refusal("PUT", "w6/turns/t", { prompt: "stored wider than this server allows" }), "403 forbidden");
 }));
 
+test("a request chooses only among the launchers that the operator has opened", inWorld(async (world) => {
+  const options = ["--set", "session.launcher=bubblewrap", "--set", 'launchers.far={"kind":"command","command":["false"]}'];
+  const api = await serve(world, [...options, "--sandbox", "external"]);
+  await api.ok("PUT", "s");
+  assert.match((await api.turn("s", "t", script({ run: "echo $HOME" }))).text, /\/drover\/home/);
+  for (const launcher of ["local", "far", "other"]) {
+    assert.equal(await api.refusal("PUT", "x", { launcher }), "403 forbidden");
+    assert.equal(await api.refusal("PATCH", "s", { launcher }), "403 forbidden");
+  }
+  assert.equal(await api.refusal("PUT", "x", { launchers: { bubblewrap: { kind: "local" } } }), "400 invalid_input");
+
+  const wide = await serve(world, [...options, "--set", 'server.launchers=["local", "far"]']);
+  assert.equal((await wide.ok("PUT", "l", { launcher: "local" })).settings.launcher, "local");
+  await wide.ok("PUT", "f", { launcher: "far", cwd: "only-there" });
+  // A link of this machine says nothing about the far side.
+  symlinkSync(world.workspace, join(world.dir, "way-in"));
+  assert.equal(await wide.refusal("PUT", "x", { launcher: "far", cwd: join(world.dir, "way-in") }), "403 forbidden");
+  wide.child.kill("SIGTERM");
+  await wide.child.exited;
+  assert.equal(await api.refusal("PUT", "l/turns/t", { prompt: "stored wider than this server allows" }), "403 forbidden");
+}));
+
 test("no request gets to write Codex's installation", inWorld(async (world) => {
   const data = join(world.env.XDG_DATA_HOME, "drover-codex");
   const api = await serve(world, ["--set", `server.workspace_roots=["${world.workspace}", "${world.env.XDG_DATA_HOME}"]`]);

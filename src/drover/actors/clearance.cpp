@@ -58,8 +58,7 @@ Error Clearance::shareable(Error error) const {
 }
 
 std::size_t Clearance::thread_bytes() const {
-  return launch::shared_group(session_->choices.get()->given) ? shared_thread_bytes
-                                                              : own_process_bytes;
+  return launch::shared_group(*session_->choices.get()) ? shared_thread_bytes : own_process_bytes;
 }
 
 void Clearance::ask(bool has_thread) {

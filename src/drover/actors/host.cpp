@@ -324,7 +324,8 @@ class Host {
       for (const auto& holder : holders_) sessions.push_back(holder.second.session);
       services_.observer->crashed(sessions);
     }
-    while (!holders_.empty()) end_lease(holders_.begin()->first, !process_ || exit_);
+    const bool confirmed = !process_ || (exit_ && !exit_->may_run_on);
+    while (!holders_.empty()) end_lease(holders_.begin()->first, confirmed);
     self_.quit();
   }
 

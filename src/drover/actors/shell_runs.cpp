@@ -8,6 +8,10 @@ namespace {
 /// A keeper needs far less, unless something that runs as another user holds the pipe.
 constexpr Duration keeper_grace = std::chrono::seconds(5);
 
+Error may_still_run() {
+  return {ErrorCode::cancel_unconfirmed, "a part of the command may still run"};
+}
+
 void keep_end(ShellOutcome& outcome, std::size_t bytes) {
   if (outcome.output.size() <= bytes) return;
   outcome.output.erase(0, outcome.output.size() - bytes);
@@ -89,9 +93,11 @@ void ShellRuns::on_output(Run& run, std::string_view bytes) {
 
 void ShellRuns::on_progress(const std::shared_ptr<Run>& run) {
   if (!run->exit || !run->output_closed) return;
+  if (run->exit->may_run_on) return finish(run, may_still_run());
   if (run->outcome.timed_out || run->outcome.cancelled) return finish(run);
-  if (!run->has_begun) {
-    auto said = "the command did not start: its sandbox " + run->exit->describe();
+  if (const bool lost = run->exit->code < 0 && run->exit->signal == 0; lost || !run->has_begun) {
+    auto said = (run->has_begun ? "the command " : "the command did not start: its sandbox ") +
+                run->exit->describe();
     run->choices->secrets.redact(said);
     return finish(run, Error{ErrorCode::process_exited, std::move(said)});
   }
@@ -103,8 +109,7 @@ void ShellRuns::kill(const std::shared_ptr<Run>& run) {
   if (!run->process) return finish(run);
   run->process->signal(SIGKILL);
   run->deadline = self_.after(keeper_grace, [this, handle = Handle(run)] {
-    if (const auto open = handle.lock())
-      finish(open, Error{ErrorCode::cancel_unconfirmed, "a part of the command may still run"});
+    if (const auto open = handle.lock()) finish(open, may_still_run());
   });
 }
 

@@ -72,6 +72,7 @@ class Thread : public Steps<Thread> {
     if (codex::uses_relay(choices.given)) {
       const auto opened = attempt([&] { return open_relay(plan.surroundings), Done{}; });
       if (!opened.ok()) return give_up(opened.error());
+      if (!choices.is_local) plan.host.relay_url = relay_->url;
     }
     opening_->checks = codex::preflights(choices);
     opening_->plan = std::move(plan);

@@ -9,7 +9,6 @@ ThreadLink::ThreadLink(Self& self, SessionHandle session,
 
 void ThreadLink::open(OpenThread request) {
   state_ = State::opening;
-  unconfirmed_ = false;
   self_.ask(session_->thread, std::move(request),
             [this](Result<OpenedThread> opened) { on_reply(std::move(opened)); });
 }
@@ -24,6 +23,8 @@ void ThreadLink::on_reply(Result<OpenedThread> opened) {
     failure_ = opened.error();
     return release(*failure_);
   }
+  // Not before: a launcher that is out of reach leaves it unknown, whatever is tried meanwhile.
+  unconfirmed_ = false;
   thread_ = opened.value().id;
   is_blank_ = opened.value().is_blank;
   on_opened_(std::move(opened.value()));
@@ -49,7 +50,7 @@ bool ThreadLink::on_lost(const LeaseLost& lost) {
   state_ = State::closed;
   thread_.clear();
   is_blank_ = false;
-  unconfirmed_ = lost.unconfirmed;
+  unconfirmed_ |= lost.unconfirmed;
   return true;
 }
 

@@ -16,7 +16,7 @@ Error cancel_unconfirmed() {
   return {
       ErrorCode::cancel_unconfirmed,
       "something that the session started may still run. It ends with the shared Codex process, "
-      "which takes no more turns"};
+      "which takes no more turns, or once a launcher's far side notices the lost connection"};
 }
 
 TurnRunner::TurnRunner(Self& self, SessionHandle session,

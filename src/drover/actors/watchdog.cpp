@@ -1,4 +1,5 @@
 #include <drover/actors/watchdog.hpp>
+#include <drover/io/passage.hpp>
 
 #include <fmt/core.h>
 
@@ -44,8 +45,10 @@ void Watchdog::probe() {
   self_.offload(
       session_->services.blocking,
       [session = session_, deadline] {
-        return session->services.provisioner.is_reachable(session->choices.get()->provider,
-                                                          deadline);
+        const auto choices = session->choices.get();
+        // What this machine cannot reach, the place behind a launcher may.
+        if (!choices->is_local && !io::is_loopback_url(choices->provider.base_url)) return true;
+        return session->services.provisioner.is_reachable(choices->provider, deadline);
       },
       [this, since = last_progress_](Result<bool> reachable) {
         on_probed(since, !reachable.ok() || reachable.value());

@@ -1,5 +1,6 @@
 #include <drover/batch/workplaces.hpp>
 #include <drover/io/files.hpp>
+#include <drover/launch/launchers.hpp>
 
 #include <fmt/core.h>
 
@@ -11,15 +12,20 @@ namespace fs = std::filesystem;
 }  // namespace
 
 Workplaces::Workplaces(const Settings& settings, Isolation isolation, worktrees::Options options)
-    : defaults_(settings.session),
-      isolation_(isolation),
-      worktrees_(settings, std::move(options)) {}
+    : settings_(settings), isolation_(isolation), worktrees_(settings, std::move(options)) {}
 
 std::optional<fs::path> Workplaces::written_folder(const Task& task) const {
-  const auto given = layered(defaults_, task.settings);
+  const auto given = layered(settings_.session, task.settings);
   if (sandbox_of(given) == Sandbox::read_only || given.environment == Execution::none ||
       given.repository)
     return std::nullopt;
+  if (launch::has_far_workspace(settings_, given)) {
+    if (task.attempts == 1 && isolation_ != Isolation::always) return std::nullopt;
+    throw Failure(
+        ErrorCode::unsupported,
+        fmt::format("{} needs a worktree, and the launcher `{}` has its workspace elsewhere",
+                    task.attempts > 1 ? "`attempts`" : "--worktree", *given.launcher));
+  }
   std::error_code gone;
   return fs::canonical(given.cwd.value_or("."), gone);
 }
@@ -99,7 +105,7 @@ void Workplaces::watch_shared_folders() {
 Workplace Workplaces::enter(const Task& task, const std::string& label, const std::string& session,
                             const fs::path& cut_off_in) {
   Workplace place{task.settings};
-  if (!place.settings.repository) place.settings.repository = defaults_.repository;
+  if (!place.settings.repository) place.settings.repository = settings_.session.repository;
   const auto path = written_folder(task);
   const auto found = path ? folders_.find(*path) : folders_.end();
   if (found == folders_.end()) return place;
@@ -113,7 +119,7 @@ Workplace Workplaces::enter(const Task& task, const std::string& label, const st
   const auto& worktree = place.worktree.emplace(worktrees_.open(*folder.checkout, label, session));
   place.in_checkout.cwd = found->first;
   place.settings.cwd = worktree.place(found->first);
-  if (auto roots = layered(defaults_, task.settings).writable_roots) {
+  if (auto roots = layered(settings_.session, task.settings).writable_roots) {
     place.in_checkout.writable_roots = roots;
     for (auto& root : *roots) root = worktree.place(fs::weakly_canonical(root));
     place.settings.writable_roots = std::move(roots);

@@ -49,7 +49,7 @@ class Workplaces {
                const std::set<std::filesystem::path>& folders, bool is_shared);
   void watch_shared_folders();
 
-  SessionSettings defaults_;
+  Settings settings_;
   Isolation isolation_;
   worktrees::Worktrees worktrees_;
   std::map<std::filesystem::path, Folder> folders_;

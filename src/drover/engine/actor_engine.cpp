@@ -2,6 +2,7 @@
 #include <drover/engine/gateway_actor.hpp>
 #include <drover/io/doorbell.hpp>
 #include <drover/io/free_memory.hpp>
+#include <drover/io/passage.hpp>
 #include <drover/io/workers.hpp>
 #include <drover/launch/choices.hpp>
 #include <drover/launch/environment.hpp>
@@ -45,7 +46,7 @@ struct ActorEngine::State {
                  launch::find_secrets(settings, environment),
                  journal,
                  *provisioner,
-                 io::local_launcher(loop),
+                 io::passage_launcher(loop, [this](io::Job job) { blocking.post(std::move(job)); }),
                  [this](io::Job job) { blocking.post(std::move(job)); },
                  [this](io::Job job) { user_code.post(std::move(job)); },
                  {settings.owner.value_or(program_invocation_short_name), random_name()},

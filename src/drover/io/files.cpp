@@ -2,7 +2,6 @@
 #include <drover/messages/text.hpp>
 
 #include <fcntl.h>
-#include <fmt/core.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -30,7 +29,7 @@ File::~File() {
 }
 
 fs::path File::path() const {
-  return fs::read_symlink(fmt::format("/proc/self/fd/{}", descriptor_));
+  return fs::read_symlink("/proc/self/fd/" + std::to_string(descriptor_));
 }
 
 void File::write(std::string_view bytes) const {
@@ -96,8 +95,9 @@ bool is_within(const fs::path& path, const fs::path& folder) {
 std::string file_identity(const fs::path& path) {
   struct stat status{};
   if (::stat(path.c_str(), &status) != 0) return {};
-  return fmt::format("{}:{}:{}:{}.{}", path.string(), status.st_ino, status.st_size,
-                     status.st_mtim.tv_sec, status.st_mtim.tv_nsec);
+  return path.string() + ':' + std::to_string(status.st_ino) + ':' +
+         std::to_string(status.st_size) + ':' + std::to_string(status.st_mtim.tv_sec) + '.' +
+         std::to_string(status.st_mtim.tv_nsec);
 }
 
 }  // namespace drover::io

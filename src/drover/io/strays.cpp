@@ -1,7 +1,6 @@
 #include <drover/io/files.hpp>
 #include <drover/io/strays.hpp>
 
-#include <fmt/core.h>
 #include <poll.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -20,6 +19,10 @@ constexpr auto interval = 5ms;
 constexpr auto grace = 500ms;    // From SIGTERM to SIGKILL.
 constexpr auto settling = 50ms;  // A process that is starting or exiting shows no environment.
 constexpr auto patience = 2s;
+
+fs::path proc_entry(int process, const char* name) {
+  return fs::path("/proc") / std::to_string(process) / name;
+}
 
 int first_child(int process) {
   const auto children = children_of(process);
@@ -50,7 +53,7 @@ class Handle {
 };
 
 int parent_of(int process) {
-  std::ifstream in(fmt::format("/proc/{}/status", process));
+  std::ifstream in(proc_entry(process, "status"));
   constexpr std::string_view key = "PPid:";
   for (std::string line; std::getline(in, line);) {
     if (line.starts_with(key)) return std::stoi(line.substr(key.size()));
@@ -61,7 +64,7 @@ int parent_of(int process) {
 enum class Whose : std::uint8_t { nobodys, ours, others };
 
 Whose marked(int process, const Marks& marks) {
-  std::ifstream in(fmt::format("/proc/{}/environ", process));
+  std::ifstream in(proc_entry(process, "environ"));
   for (std::string entry; std::getline(in, entry, '\0');) {
     if (marks.ours.contains(entry)) return Whose::ours;
     if (marks.others.contains(entry)) return Whose::others;
@@ -113,7 +116,7 @@ class Search {
 std::vector<int> children_of(int process) {
   std::vector<int> children;
   std::error_code gone;
-  for (fs::directory_iterator task(fmt::format("/proc/{}/task", process), gone);
+  for (fs::directory_iterator task(proc_entry(process, "task"), gone);
        !gone && task != fs::directory_iterator{}; task.increment(gone)) {
     std::ifstream in(task->path() / "children");
     for (int child = 0; in >> child;) children.push_back(child);
@@ -122,7 +125,7 @@ std::vector<int> children_of(int process) {
 }
 
 std::size_t kept_memory(int keeper) {
-  std::ifstream in(fmt::format("/proc/{}/statm", first_child(first_child(keeper))));
+  std::ifstream in(proc_entry(first_child(first_child(keeper)), "statm"));
   std::size_t size = 0;
   std::size_t resident = 0;
   std::size_t shared = 0;

@@ -2,6 +2,7 @@
 #include <drover/io/url.hpp>
 #include <drover/launch/choices.hpp>
 #include <drover/launch/environment.hpp>
+#include <drover/launch/launchers.hpp>
 #include <drover/messages/backends.hpp>
 #include <drover/messages/schema.hpp>
 #include <drover/messages/text.hpp>
@@ -175,6 +176,36 @@ fs::path existing_folder(const Settings& settings, const fs::path& path, std::st
   return folder;
 }
 
+/// It is looked for when the thread is opened.
+fs::path far_folder(const fs::path& path, std::string_view key) {
+  auto folder = far_spelling(path);
+  if (!is_utf8(folder.string())) refuse("`{}`: the folder's name is not UTF-8", key);
+  return folder;
+}
+
+void check_launcher(const Settings& settings, const Launcher::Traits& traits,
+                    const SessionSettings& session, const codex::Choices& choices) {
+  const auto rule_out = [&](bool is_used, std::string_view what) {
+    if (!is_used) return;
+    throw Failure(ErrorCode::unsupported,
+                  fmt::format("the launcher `{}` does not support {}", *session.launcher, what));
+  };
+  const auto has_login = [](const codex::Provider& x) { return !x.endpoint.login.empty(); };
+  rule_out(has_login(choices.provider) || std::ranges::any_of(choices.pool, has_login),
+           "an endpoint with a login, whose tokens it would have to hand over; use a key");
+  rule_out(session.backend == Backend::exec, "the backend `exec`");
+  if (traits.shows_workspace) return;
+  rule_out(session.repository.has_value(), "`repository`: its workspace is elsewhere");
+  rule_out(traits.has_cells && !settings.cluster.url.empty(),
+           "a cluster: its workspace is a volume, which another worker would not have");
+  rule_out(traits.has_cells && session.writable_roots && !session.writable_roots->empty(),
+           "`writable_roots`: its workspace is a volume");
+  const auto rules = session.approvals.value_or(Approvals{}).rules.value_or(std::vector<Rule>{});
+  rule_out(std::ranges::any_of(
+               rules, [](const Rule& x) { return x.tool == "apply_patch" && !x.prefix.empty(); }),
+           "a rule for `apply_patch` with a `prefix`: the workspace's links are out of sight");
+}
+
 void check_tools(std::vector<Tool>& tools) {
   std::set<std::string_view> names;
   for (auto& tool : tools) {
@@ -259,10 +290,14 @@ codex::Choices choose(const Settings& settings, const Environment& environment,
   if (is_state(settings, settings.data_dir)) {
     refuse("`data_dir` may not lie in the state folder: commands need Codex's helpers");
   }
-  if (session.launcher.value_or("local") != default_launcher)
-    throw Failure(ErrorCode::unsupported, "`launcher`: there is only `local`");
   codex::Choices choices;
-  choices.cwd = existing_folder(settings, session.cwd.value_or("."), "cwd");
+  const auto launcher = session.launcher ? make_launcher(settings, *session.launcher) : nullptr;
+  choices.is_local = !launcher;
+  choices.far_workspace = launcher && !launcher->traits().shows_workspace;
+  const auto folder = [&](const fs::path& path, std::string_view key) {
+    return choices.far_workspace ? far_folder(path, key) : existing_folder(settings, path, key);
+  };
+  choices.cwd = folder(session.cwd.value_or("."), "cwd");
   choices.sandbox = choose_sandbox(session);
   if (session.web_search == WebSearch::cached && !is_confined(choices.sandbox)) {
     throw Failure(ErrorCode::unsupported,
@@ -276,9 +311,9 @@ codex::Choices choose(const Settings& settings, const Environment& environment,
       choices.pool.empty() ? choose_provider(settings, environment, endpoint) : choices.pool[0];
   if (session.batch) check_id(*session.batch, "a batch");
   if (session.writable_roots) {
-    for (auto& root : *session.writable_roots)
-      root = existing_folder(settings, root, "writable_roots");
+    for (auto& root : *session.writable_roots) root = folder(root, "writable_roots");
   }
+  if (launcher) check_launcher(settings, launcher->traits(), session, choices);
   check_backend(session);
   check_tools(session.tools);
   if (session.approvals && session.approvals->rules)

@@ -12,4 +12,7 @@ std::string_view shim_program();
 /// Built from `io/keeper.cpp`.
 std::string_view keeper_program();
 
+/// Built from `io/outpost.cpp`.
+std::string_view outpost_program();
+
 }  // namespace drover::launch

@@ -126,6 +126,21 @@ Environment visible_environment(const Environment& environment, const Settings& 
   return visible;
 }
 
+Environment passed_environment(const Environment& environment, const Settings& settings) {
+  auto passed = visible_environment(environment, settings);
+  std::erase_if(passed, [&](const auto& entry) {
+    return std::ranges::none_of(settings.pass_env, [&](const std::string& pattern) {
+      return fnmatch(pattern.c_str(), entry.first.c_str(), 0) == 0;
+    });
+  });
+  return passed;
+}
+
+Environment without_keys(Environment environment, const Settings& settings) {
+  for (const auto& name : key_names(settings)) environment.erase(name);
+  return environment;
+}
+
 Environment codex_environment(Environment given, const Settings& settings) {
   constexpr std::array guarded{"*_PROXY",  "SSL_*", "CODEX_*",      "OPENAI_*",
                                "KEEPER_*", "LD_*",  "NODE_OPTIONS", "BASH_ENV"};

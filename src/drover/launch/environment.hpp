@@ -28,6 +28,12 @@ std::vector<std::string> keys_in(const Environment& environment, const Settings&
 /// What commands see of Drover's environment: the ordinary variables and `pass_env`, never a key.
 Environment visible_environment(const Environment& environment, const Settings& settings);
 
+/// The part of that which `pass_env` names.
+Environment passed_environment(const Environment& environment, const Settings& settings);
+
+/// For a program of the operator's that needs the rest, such as `ssh`.
+Environment without_keys(Environment environment, const Settings& settings);
+
 /// What Codex itself gets of a session's `env`. Only the operator's own values can change where
 /// its requests go, whom it trusts or what it loads.
 Environment codex_environment(Environment given, const Settings& settings);

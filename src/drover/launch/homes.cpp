@@ -1,5 +1,7 @@
 #include <drover/io/files.hpp>
 #include <drover/launch/homes.hpp>
+#include <drover/launch/launchers.hpp>
+#include <drover/launch/site.hpp>
 #include <drover/messages/text.hpp>
 
 namespace drover::launch {
@@ -9,6 +11,8 @@ namespace fs = std::filesystem;
 
 std::string own_home(const SessionId& session) { return "session-" + digest(session.value); }
 
+std::string behind(std::string_view launcher) { return "-at-" + digest(launcher); }
+
 fs::path homes(const Settings& settings) { return settings.state_dir / "homes"; }
 
 }  // namespace
@@ -17,7 +21,12 @@ std::optional<std::string> shared_group(const SessionSettings& settings) {
   return settings.backend == Backend::exec ? std::nullopt : settings.group;
 }
 
+std::optional<std::string> shared_group(const codex::Choices& choices) {
+  return choices.is_local ? shared_group(choices.given) : std::nullopt;
+}
+
 std::string home_name(const SessionId& session, const codex::Choices& choices) {
+  if (!choices.is_local) return own_home(session) + behind(launcher_of(choices.given));
   const auto group = shared_group(choices.given);
   const auto& login = choices.provider.endpoint.login;
   auto name = group ? "group-" + digest(*group) : own_home(session);
@@ -51,6 +60,8 @@ void link_home(const Settings& settings, const std::string& own, const std::stri
 
 void remove_home(const Settings& settings, const std::string& name) {
   const auto home = home_at(settings, name);
+  if (const auto far = FarHome::at(home))
+    Site(settings, io::current_environment(), far->launcher).remove(*far);
   fs::remove_all(home.databases);
   fs::remove_all(home.files);
   fs::remove(homes(settings) / name);
@@ -65,9 +76,12 @@ std::string path_in_home(const std::string& path, const std::string& name) {
 
 std::optional<std::string> read_rollout(const Settings& settings, const std::string& home,
                                         const std::string& path) {
-  const auto folder = home_at(settings, home).files;
-  for (const auto& file :
-       {folder / path, folder / "archived_sessions" / fs::path(path).filename()}) {
+  const auto place = home_at(settings, home);
+  const std::vector<fs::path> files{path, "archived_sessions" / fs::path(path).filename()};
+  if (const auto far = FarHome::at(place))
+    return Site(settings, io::current_environment(), far->launcher).read(*far, files);
+  for (const auto& name : files) {
+    const auto file = place.files / name;
     if (fs::is_regular_file(file)) return read_file(file, std::numeric_limits<std::size_t>::max());
   }
   return std::nullopt;
@@ -75,6 +89,9 @@ std::optional<std::string> read_rollout(const Settings& settings, const std::str
 
 void remove_homes(const Settings& settings, const SessionId& session, std::set<std::string> names) {
   names.insert(own_home(session));
+  names.insert(own_home(session) + behind(name_of(LauncherKind::bubblewrap)));
+  for (const auto& entry : settings.launchers)
+    names.insert(own_home(session) + behind(entry.first));
   for (const auto& name : names) {
     if (is_own_home(session, name)) remove_home(settings, name);
   }

@@ -72,9 +72,9 @@ Kit::Kit(fs::path binary, const fs::path& data_dir, const Environment& environme
   if (!fs::exists(folder_ / "template")) build(environment);
 }
 
-bool Kit::is_native() const {
-  return fs::exists(fs::canonical(binary_).parent_path().parent_path() / "codex-package.json");
-}
+bool Kit::is_native() const { return fs::exists(package() / "codex-package.json"); }
+
+fs::path Kit::package() const { return fs::canonical(binary_).parent_path().parent_path(); }
 
 void Kit::build(const Environment& environment) const {
   io::replace_file(folder_ / "shim", shim_program(), 0755);

@@ -32,6 +32,10 @@ class Kit {
   /// Whether this is Codex itself, in its package, and not a launcher that needs `PATH`.
   bool is_native() const;
 
+  /// The folder around `bin/codex`, if it is native.
+  std::filesystem::path package() const;
+
+  const std::filesystem::path& folder() const { return folder_; }
   std::filesystem::path helpers() const { return folder_ / "bin"; }
 
   std::filesystem::path keeper() const { return folder_ / "keeper"; }

@@ -9,7 +9,9 @@
 #include <drover/launch/homes.hpp>
 #include <drover/launch/install.hpp>
 #include <drover/launch/kit.hpp>
+#include <drover/launch/launchers.hpp>
 #include <drover/launch/provisioner.hpp>
+#include <drover/launch/site.hpp>
 #include <drover/launch/token_broker.hpp>
 #include <drover/launch/trust_roots.hpp>
 #include <drover/launch/workspace.hpp>
@@ -54,6 +56,19 @@ void bypass_for_loopback(const Environment& proxies, Environment& environment) {
       fmt::format("127.0.0.1,{},{}", variable(proxies, "NO_PROXY"), variable(proxies, "no_proxy"));
 }
 
+void tune(const HostSpec& host, Environment& environment) {
+  environment.try_emplace("_RJEM_MALLOC_CONF",
+                          host.shared ? "narenas:1" : "narenas:1,tcache:false");
+  if (!host.shared) environment.try_emplace("TOKIO_WORKER_THREADS", "1");
+}
+
+/// Older versions take a catalog only for the whole process.
+void pin_catalog(io::Command& command, int position, const fs::path& catalog) {
+  if (catalog.empty()) return;
+  command.arguments.insert(command.arguments.begin() + position,
+                           {"-c", "model_catalog_json=" + json_string(catalog.string()).text});
+}
+
 class LocalProvisioner final : public Provisioner {
  public:
   LocalProvisioner(Settings settings, Environment environment)
@@ -63,28 +78,30 @@ class LocalProvisioner final : public Provisioner {
         roots_(settings_.state_dir / "roots", ca_bundle(environment_)) {}
 
   ThreadPlan plan(const SessionId& session, const codex::Choices& choices) override {
-    const auto helpers = kit().helpers();
-    refuse_moved_folders(choices);
-    if (choices.given.backend == Backend::exec) check_exec(choices, exec_traits());
-    codex::Surroundings around{.session = session};
-    around.confinement = confine(settings_, environment_, choices);
-    around.trusted = project_trust(settings_, choices.cwd);
-    around.instructions = instructions(choices, around);
+    auto grounds = choices.is_local
+                       ? local_grounds(session, choices)
+                       : site(launcher_of(choices.given)).grounds(kit(), session, choices);
+    codex::Surroundings around{.session = session,
+                               .confinement = std::move(grounds.confinement),
+                               .trusted = std::move(grounds.trusted),
+                               .instructions = instructions(choices, grounds.project_instructions)};
 
-    auto& commands = around.command_environment = overlaid(visible_, choices.given.env);
+    auto& commands = around.command_environment =
+        overlaid(std::move(grounds.environment), choices.given.env);
     const auto path = variable(commands, "PATH");
     commands["PATH"] =
-        fmt::format("{}:{}", helpers.string(), path.empty() ? "/usr/bin:/bin" : path);
+        fmt::format("{}:{}", grounds.helpers.string(), path.empty() ? "/usr/bin:/bin" : path);
     // At level 0, bash takes a socket on stdin for an SSH login and reads the user's startup file.
     commands.try_emplace("SHLVL", "1");
-    if (needs_grants(choices)) commands[grants_variable] = grants(session, choices);
+    if (needs_grants(choices)) commands[grants_variable] = grounds.grants;
     if (choices.given.verbosity) around.has_verbosity = has_verbosity(choices.given);
     if (choices.given.mcp_servers) refuse_project_servers(around.trusted);
     if (gates_commands(choices.given)) refuse_codex_rules(around.trusted);
 
     const bool trusts_any =
         std::ranges::any_of(around.trusted, [](const auto& x) { return x.second; });
-    ThreadPlan plan{host_for(session, choices, trusts_any), std::move(around)};
+    ThreadPlan plan{host_for(session, choices, trusts_any || grounds.has_codex_settings),
+                    std::move(around)};
     if (const auto& host = plan.host; settings_.limits.spares > 0 &&
                                       host.backend == Backend::app_server &&
                                       !home_exists(settings_, host.home))
@@ -93,6 +110,7 @@ class LocalProvisioner final : public Provisioner {
   }
 
   io::Command prepare(const HostSpec& host) override {
+    if (!host.launcher.empty()) return prepare_far(host);
     if (!swept_.exchange(true)) sweep_spare_homes(settings_);
     const auto home = home_at(settings_, host.home);
     if (host.upkeep) {
@@ -110,20 +128,19 @@ class LocalProvisioner final : public Provisioner {
     if (!host.login.empty()) io::replace_symlink(home.files / "auth.json", host.login);
 
     auto environment = overlaid(host_environment(), host.environment);
-    environment.try_emplace("_RJEM_MALLOC_CONF",
-                            host.shared ? "narenas:1" : "narenas:1,tcache:false");
-    if (!host.shared) environment.try_emplace("TOKIO_WORKER_THREADS", "1");
+    tune(host, environment);
     if (!host.reaches_out) trim_environment(host, environment);
     if (!host.login.empty()) share_refresh(host, environment);
     const bool is_exec = host.backend == Backend::exec;
     auto command = is_exec ? kit().exec(home, std::move(environment))
                            : kit().app_server(home, std::move(environment));
-    // Older versions take a catalog only for the whole process.
-    if (!host.catalog.empty())
-      command.arguments.insert(
-          command.arguments.begin() + (is_exec ? 2 : 1),
-          {"-c", "model_catalog_json=" + json_string(host.catalog.string()).text});
+    pin_catalog(command, is_exec ? 2 : 1, host.catalog);
     return command;
+  }
+
+  std::optional<io::Command> prepare_far_shell(const HostSpec& host) override {
+    if (host.launcher.empty()) return std::nullopt;
+    return site(host.launcher).shell(kit(), host);
   }
 
   std::shared_ptr<ExecHome> prepare_exec(const HostSpec& host) override {
@@ -146,14 +163,20 @@ class LocalProvisioner final : public Provisioner {
                            const Tool& tool) override {
     auto environment = overlaid(visible_, settings_.session.env);
     environment[codex::session_variable] = session.value;
-    return {tool.command, std::move(environment), choices.cwd, kit().keeper()};
+    return {tool.command, std::move(environment), choices.far_workspace ? "/" : choices.cwd,
+            kit().keeper()};
   }
 
   void grant(const SessionId& session, const codex::Choices& choices, const std::string& thread,
              const std::string& command, bool granted) override {
     const auto arguments = codex::split_command(command);
     if (!needs_grants(choices) || arguments.empty()) return;
-    const auto file = grants(session, choices) / grant_name(thread, arguments.back()).data();
+    const std::string name = grant_name(thread, arguments.back()).data();
+    if (!choices.is_local) {
+      const auto home = FarHome::at(home_at(settings_, home_name(session, choices))).value();
+      return site(home.launcher).grant(home, name, granted);
+    }
+    const auto file = grants(session, choices) / name;
     // One is left over where an escalated command never started.
     if (!granted) return static_cast<void>(fs::remove(file));
     io::make_private_dir(file.parent_path());
@@ -163,7 +186,8 @@ class LocalProvisioner final : public Provisioner {
   void ready() override { kit(); }
 
   void adopt(const HostSpec& host) override {
-    kit().install_shim(home_at(settings_, host.home).files);
+    // Behind a launcher, the outpost has done so.
+    if (host.launcher.empty()) kit().install_shim(home_at(settings_, host.home).files);
   }
 
   void connection_lost(const codex::Provider& provider) override {
@@ -196,6 +220,43 @@ class LocalProvisioner final : public Provisioner {
       kit_.emplace(binary, settings_.data_dir, host_environment());
     }
     return *kit_;
+  }
+
+  Site& site(const std::string& launcher) {
+    std::unique_lock lock(sites_mutex_);
+    const auto [entry, is_new] = sites_.try_emplace(launcher, settings_, environment_, launcher);
+    lock.unlock();
+    if (is_new) sweep_spare_homes(settings_, launcher);
+    return entry->second;
+  }
+
+  Grounds local_grounds(const SessionId& session, const codex::Choices& choices) {
+    const auto helpers = kit().helpers();
+    refuse_moved_folders(folders_of(choices));
+    if (choices.given.backend == Backend::exec) check_exec(choices, exec_traits());
+    Grounds grounds{.confinement = confine(settings_, environment_, choices),
+                    .trusted = project_trust(settings_, choices.cwd),
+                    .environment = visible_,
+                    .helpers = helpers,
+                    .grants = needs_grants(choices) ? grants(session, choices) : fs::path(),
+                    .has_codex_settings = fs::exists("/etc/codex/config.toml") ||
+                                          fs::exists("/etc/codex/managed_config.toml")};
+    grounds.read_instructions(choices, local_files([&](const fs::path& real) {
+                                return !is_within_any(real, grounds.confinement.hidden);
+                              }));
+    return grounds;
+  }
+
+  io::Command prepare_far(const HostSpec& host) {
+    auto command = site(host.launcher).app_server(kit(), host);
+    auto own = host.environment;
+    if (!host.reaches_out) own.erase("PATH");
+    auto& environment = command.environment = overlaid(std::move(command.environment), own);
+    tune(host, environment);
+    bypass_for_loopback(proxy_variables(environment), environment);
+    // It runs in its kit.
+    if (!host.catalog.empty()) pin_catalog(command, 1, command.cwd / host.catalog.filename());
+    return command;
   }
 
   ExecTraits exec_traits() {
@@ -269,31 +330,32 @@ class LocalProvisioner final : public Provisioner {
     }
   }
 
-  static std::string instructions(const codex::Choices& choices,
-                                  const codex::Surroundings& around) {
+  static std::string instructions(const codex::Choices& choices, const std::string& of_project) {
     auto text = choices.given.instructions.value_or(
         JsonView(choices.given.config.text)["developer_instructions"].text());
     const auto add = [&](const std::string& more) {
       if (!text.empty() && !more.empty()) text += "\n\n";
       text += more;
     };
-    // Codex reads no AGENTS.md in a project that it does not trust.
-    if (!around.trusted.at(choices.cwd) && choices.given.environment != Execution::none)
-      add(project_instructions(choices, around.confinement.hidden));
+    add(of_project);
     if (transport_of(choices.given) == ToolTransport::fence)
       add(codex::fence_instructions(choices.given.tools));
     return text;
   }
 
-  HostSpec host_for(const SessionId& session, const codex::Choices& choices, bool trusts_any) {
+  HostSpec host_for(const SessionId& session, const codex::Choices& choices, bool has_settings) {
     HostSpec host{.home = home_name(session, choices),
-                  .shared = shared_group(choices.given).has_value(),
+                  .shared = shared_group(choices).has_value(),
                   .login = choices.provider.endpoint.login,
                   .url = choices.provider.base_url,
                   .environment = codex_environment(choices.given.env, settings_)};
-    host.reaches_out = trusts_any || codex::reaches_out(choices.given) ||
-                       fs::exists("/etc/codex/config.toml") ||
-                       fs::exists("/etc/codex/managed_config.toml");
+    host.reaches_out = has_settings || codex::reaches_out(choices.given);
+    if (!choices.is_local) {
+      host.launcher = launcher_of(choices.given);
+      host.folders = folders_of(choices);
+      host.writes =
+          choices.sandbox != Sandbox::read_only && choices.given.environment != Execution::none;
+    }
 
     const auto& given = choices.given;
     host.backend = backend_of(given);
@@ -320,6 +382,8 @@ class LocalProvisioner final : public Provisioner {
   std::vector<Model> models_;
   ExecTraits exec_traits_;
   std::atomic<bool> swept_ = false;
+  std::mutex sites_mutex_;
+  std::map<std::string, Site> sites_;
   std::optional<TokenBroker> broker_;  ///< It uses the kit.
 };
 

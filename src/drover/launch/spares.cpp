@@ -1,6 +1,7 @@
 #include <drover/io/log.hpp>
 #include <drover/launch/environment.hpp>
 #include <drover/launch/homes.hpp>
+#include <drover/launch/site.hpp>
 #include <drover/launch/spares.hpp>
 #include <drover/launch/workspace.hpp>
 #include <drover/messages/text.hpp>
@@ -68,6 +69,8 @@ SpareInputs spare_inputs(const Settings& settings, const Environment& environmen
   if (reaches_out || names_files(choices.given.config)) return inputs;
   // With a login, Codex sends the model a request for each thread that it starts.
   if (!choices.provider.endpoint.login.empty()) return inputs;
+  // Its skills are out of sight.
+  if (choices.far_workspace) return inputs;
   // This sandbox comes with each turn, and Codex would tell the model of a change.
   if (choices.sandbox == Sandbox::external) return inputs;
   const auto own_home = variable(choices.given.env, "HOME");
@@ -96,9 +99,11 @@ void SpareHome::claim(const std::string& own) {
   ticket_.reset();
 }
 
-void sweep_spare_homes(const Settings& settings) {
+void sweep_spare_homes(const Settings& settings, std::string_view launcher) {
   std::error_code absent;
   for (const auto& entry : fs::directory_iterator(tickets(settings), absent)) {
+    auto far = attempt([&] { return FarHome::at(home_at(settings, entry.path().filename())); });
+    if (!far.ok() || far.value().value_or(FarHome{}).launcher != launcher) continue;
     const io::File ticket(::open(entry.path().c_str(), O_RDWR | O_CLOEXEC));
     // A ticket that is gone by now was that of a home which has just been claimed.
     if (flock(ticket.get(), LOCK_EX | LOCK_NB) == 0 && fs::exists(entry.path(), absent))

@@ -40,7 +40,8 @@ class SpareHome {
   std::optional<io::File> ticket_;  ///< Locked for as long as the home is a spare.
 };
 
-/// Removes those that a dead Drover has left.
-void sweep_spare_homes(const Settings& settings);
+/// Removes those that a dead Drover has left behind one launcher, or by default on this machine:
+/// nobody is to wait for a place that they do not use.
+void sweep_spare_homes(const Settings& settings, std::string_view launcher = {});
 
 }  // namespace drover::launch

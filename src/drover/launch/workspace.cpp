@@ -19,11 +19,6 @@ using Paths = std::set<fs::path>;
 constexpr std::int64_t default_instruction_bytes = 32 << 10;
 constexpr std::int64_t max_instruction_bytes = 16 << 20;
 
-bool is_within_any(const fs::path& path, const Paths& folders) {
-  return std::ranges::any_of(folders,
-                             [&](const auto& folder) { return io::is_within(path, folder); });
-}
-
 void add_if_present(Paths& paths, const fs::path& path) {
   std::error_code absent;
   if (auto real = fs::canonical(path, absent); !absent) paths.insert(std::move(real));
@@ -45,15 +40,23 @@ Paths fixed_in(const Paths& roots) {
   return fixed;
 }
 
-/// A command could rename a folder above a protected path and so take the path out from under its
-/// protection. A writable root is a mount point, which cannot be renamed: each folder becomes one.
-void pin_parents(const fs::path& path, const Paths& roots, Paths& pinned) {
-  const auto fixed = fixed_in(roots);
-  for (const auto& parent : lineage(path.parent_path())) {
-    if (is_within_any(parent, roots) && !roots.contains(parent) && !is_within_any(parent, fixed)) {
-      pinned.insert(parent);
-    }
+/// Where commands may write, but for the temp folder.
+Paths writable_folders(const codex::Choices& choices) {
+  if (choices.sandbox != Sandbox::workspace_write) return {};
+  return {std::from_range, folders_of(choices)};
+}
+
+codex::Confinement confinement_of(const codex::Choices& choices, const Paths& roots, Paths hidden,
+                                  const Paths& programs) {
+  codex::Confinement confinement{.hidden = std::move(hidden)};
+  if (choices.sandbox == Sandbox::workspace_write && choices.given.writable_roots)
+    confinement.writable.insert_range(*choices.given.writable_roots);
+  for (const auto& path : programs) {
+    if (is_within_any(path, roots)) confinement.read_only.insert(path);
   }
+  for (const auto* paths : {&confinement.hidden, &confinement.read_only})
+    confinement.writable.merge(parents_to_pin(*paths, roots));
+  return confinement;
 }
 
 /// The `.codex` folders that Codex may load: in a trusted folder, or below one.
@@ -67,22 +70,54 @@ Paths trusted_settings(const std::map<fs::path, bool>& trusted) {
   return folders;
 }
 
-std::optional<std::string> read_instructions(const fs::path& path, std::size_t max_bytes,
-                                             const Paths& hidden) {
-  std::error_code absent;
-  if (!fs::is_regular_file(path, absent)) return std::nullopt;
-  if (access(path.c_str(), R_OK) != 0) {
-    throw Failure(ErrorCode::invalid_input,
-                  fmt::format("cannot read the instructions in {}", path.string()));
+std::vector<std::string> instruction_names(const codex::Choices& choices) {
+  std::vector<std::string> names{"AGENTS.override.md", "AGENTS.md"};
+  const JsonView config(choices.given.config.text);
+  for (const auto& name : config["project_doc_fallback_filenames"].items())
+    names.push_back(name.text());
+  return names;
+}
+
+/// Those that lie in no other.
+Paths outermost(const Paths& paths) {
+  Paths outer;
+  for (const auto& path : paths) {
+    if (!is_within_any(path, outer)) outer.insert(path);
   }
-  // The open file is judged, not its name: a command may swap a link in between.
-  const io::File file(path, O_RDONLY | O_NONBLOCK);
-  const auto real = file.path();
-  if (is_within_any(real, hidden) || io::is_within(real, "/proc")) return std::nullopt;
-  return to_utf8(file.read(max_bytes));
+  return outer;
 }
 
 }  // namespace
+
+bool is_within_any(const fs::path& path, const Paths& folders) {
+  return std::ranges::any_of(folders,
+                             [&](const auto& folder) { return io::is_within(path, folder); });
+}
+
+Paths parents_to_pin(const Paths& guarded, const Paths& roots) {
+  const auto fixed = fixed_in(roots);
+  Paths pinned;
+  for (const auto& path : guarded) {
+    for (const auto& parent : lineage(path.parent_path())) {
+      if (is_within_any(parent, roots) && !roots.contains(parent) && !is_within_any(parent, fixed))
+        pinned.insert(parent);
+    }
+  }
+  return pinned;
+}
+
+std::vector<fs::path> folders_of(const codex::Choices& choices) {
+  std::vector folders{choices.cwd};
+  if (choices.given.writable_roots) folders.append_range(*choices.given.writable_roots);
+  return folders;
+}
+
+std::optional<fs::path> repository_of_worktree(const Settings& settings, const fs::path& folder) {
+  const auto record = worktree_records(settings) / folder.filename();
+  std::error_code absent;
+  if (fs::read_symlink(record / "folder", absent) != folder) return std::nullopt;
+  return fs::read_symlink(record / "common_dir");
+}
 
 Paths private_paths(const Settings& settings, const Environment& environment) {
   const auto usual_config = default_config_file(environment);
@@ -97,27 +132,18 @@ Paths private_paths(const Settings& settings, const Environment& environment) {
   for (const auto& path : settings.hidden) add_if_present(paths, path);
   for (const auto& entry : settings.endpoints) add_if_present(paths, entry.second.login);
 
-  Paths outermost;
-  for (const auto& path : paths) {
-    const bool is_stream = !fs::is_directory(path) && !fs::is_regular_file(path);
-    if (!is_stream && !is_within_any(path, outermost)) outermost.insert(path);
-  }
-  return outermost;
+  std::erase_if(paths, [](const fs::path& path) {
+    return !fs::is_directory(path) && !fs::is_regular_file(path);
+  });
+  return outermost(paths);
 }
 
 codex::Confinement confine(const Settings& settings, const Environment& environment,
                            const codex::Choices& choices) {
-  codex::Confinement confinement;
-  Paths roots;
-  if (choices.sandbox == Sandbox::workspace_write) {
-    for (const auto& root : choices.given.writable_roots.value_or(std::vector<fs::path>{})) {
-      confinement.writable.insert(root);
-    }
-    roots = confinement.writable;
-    for (const fs::path& root :
-         {choices.cwd, fs::path("/tmp"), fs::path(variable(environment, "TMPDIR"))}) {
-      add_if_present(roots, root);
-    }
+  auto roots = writable_folders(choices);
+  if (!roots.empty()) {
+    add_if_present(roots, "/tmp");
+    add_if_present(roots, variable(environment, "TMPDIR"));
   }
   // Settings that do not exist yet could be planted, so their folder is made, to be hidden.
   const auto settings_dir = default_config_file(environment).parent_path();
@@ -125,16 +151,16 @@ codex::Confinement confine(const Settings& settings, const Environment& environm
     io::make_private_dir(settings_dir);
   }
 
-  confinement.hidden = private_paths(settings, environment);
   Paths programs{settings.data_dir};
   add_if_present(programs, settings.codex.path);
-  for (const auto& path : programs) {
-    if (is_within_any(path, roots)) confinement.read_only.insert(path);
-  }
-  for (const auto* paths : {&confinement.hidden, &confinement.read_only}) {
-    for (const auto& path : *paths) pin_parents(path, roots, confinement.writable);
-  }
-  return confinement;
+  return confinement_of(choices, roots, private_paths(settings, environment), programs);
+}
+
+codex::Confinement confine_elsewhere(const codex::Choices& choices, const Paths& hidden,
+                                     const Paths& programs) {
+  auto roots = writable_folders(choices);
+  if (!roots.empty()) roots.insert("/tmp");
+  return confinement_of(choices, roots, outermost(hidden), programs);
 }
 
 std::map<fs::path, bool> project_trust(const Settings& settings, const fs::path& cwd) {
@@ -155,9 +181,7 @@ std::map<fs::path, bool> project_trust(const Settings& settings, const fs::path&
   return trust;
 }
 
-void refuse_moved_folders(const codex::Choices& choices) {
-  auto folders = choices.given.writable_roots.value_or(std::vector<fs::path>{});
-  folders.push_back(choices.cwd);
+void refuse_moved_folders(const std::vector<fs::path>& folders) {
   for (const auto& folder : folders) {
     if (fs::weakly_canonical(folder) != folder)
       throw Failure(ErrorCode::invalid_input,
@@ -181,21 +205,25 @@ void refuse_codex_rules(const std::map<fs::path, bool>& trusted) {
   auto folders = trusted_settings(trusted);
   folders.insert("/etc/codex");
   for (const auto& folder : folders) {
-    if (const auto rules = folder / "rules"; fs::exists(rules) && !fs::is_empty(rules)) {
-      throw Failure(
-          ErrorCode::unsupported,
-          fmt::format("the rules in {} would let commands pass `approvals`", rules.string()));
-    }
+    if (const auto rules = folder / "rules"; fs::exists(rules) && !fs::is_empty(rules))
+      refuse_rules(rules);
   }
 }
 
+void refuse_rules(const fs::path& folder) {
+  throw Failure(
+      ErrorCode::unsupported,
+      fmt::format("the rules in {} would let commands pass `approvals`", folder.string()));
+}
+
 void place_patch(Subject& patch, const codex::Choices& choices) {
-  Paths roots;
-  if (choices.sandbox == Sandbox::workspace_write) {
-    roots.insert(choices.cwd);
-    for (const auto& root : choices.given.writable_roots.value_or(std::vector<fs::path>{}))
-      roots.insert(root);
+  // Links that are out of sight may lead anywhere.
+  if (choices.far_workspace) {
+    patch.plain = false;
+    patch.request.escalation |= is_confined(choices.sandbox);
+    return;
   }
+  const auto roots = writable_folders(choices);
   for (auto& part : patch.parts) {
     std::error_code unknown;
     const auto path = fs::weakly_canonical(choices.cwd / part, unknown);
@@ -213,27 +241,59 @@ void place_patch(Subject& patch, const codex::Choices& choices) {
   }
 }
 
-std::string project_instructions(const codex::Choices& choices, const Paths& hidden) {
-  const JsonView config(choices.given.config.text);
-  std::vector<std::string> names{"AGENTS.override.md", "AGENTS.md"};
-  for (const auto& name : config["project_doc_fallback_filenames"].items())
-    names.push_back(name.text());
-  auto budget = static_cast<std::size_t>(
-      std::clamp(config["project_doc_max_bytes"].integer().value_or(default_instruction_bytes),
-                 std::int64_t{0}, max_instruction_bytes));
+WorkspaceFiles local_files(std::function<bool(const fs::path&)> may_see) {
+  return {[](const fs::path& path) {
+            std::error_code unreadable;
+            return fs::exists(path, unreadable);
+          },
+          [may_see = std::move(may_see)](const fs::path& path,
+                                         std::size_t max_bytes) -> std::optional<std::string> {
+            std::error_code absent;
+            if (!fs::is_regular_file(path, absent)) return std::nullopt;
+            if (access(path.c_str(), R_OK) != 0) cannot_read_instructions(path);
+            // The open file is judged, not its name: a command may swap a link in between.
+            const io::File file(path, O_RDONLY | O_NONBLOCK);
+            const auto real = file.path();
+            if (!may_see(real) || io::is_within(real, "/proc")) return std::nullopt;
+            return file.read(max_bytes);
+          }};
+}
+
+void cannot_read_instructions(const fs::path& file) {
+  throw Failure(ErrorCode::invalid_input,
+                fmt::format("cannot read the instructions in {}", file.string()));
+}
+
+std::vector<fs::path> instruction_paths(const codex::Choices& choices) {
+  std::vector<fs::path> paths;
+  for (const auto& folder : lineage(choices.cwd)) {
+    paths.push_back(folder / ".git");
+    for (const auto& name : instruction_names(choices)) paths.push_back(folder / name);
+  }
+  return paths;
+}
+
+std::size_t instruction_budget(const codex::Choices& choices) {
+  const auto given = JsonView(choices.given.config.text)["project_doc_max_bytes"].integer();
+  return static_cast<std::size_t>(std::clamp(given.value_or(default_instruction_bytes),
+                                             std::int64_t{0}, max_instruction_bytes));
+}
+
+void Grounds::read_instructions(const codex::Choices& choices, const WorkspaceFiles& files) {
+  if (trusted.at(choices.cwd) || choices.given.environment == Execution::none) return;
+  const auto names = instruction_names(choices);
+  auto budget = instruction_budget(choices);
 
   auto folders = lineage(choices.cwd);
-  const auto root = std::ranges::find_if(folders, [](const fs::path& folder) {
-    std::error_code unreadable;
-    return fs::exists(folder / ".git", unreadable);
-  });
+  const auto root = std::ranges::find_if(
+      folders, [&](const fs::path& folder) { return files.exists(folder / ".git"); });
   folders.erase((root == folders.end() ? folders.begin() : root) + 1, folders.end());
   std::ranges::reverse(folders);
 
   std::string text;
   for (const auto& folder : folders) {
     for (const auto& name : names) {
-      const auto content = read_instructions(folder / name, budget, hidden);
+      const auto content = files.read(folder / name, budget).transform(to_utf8);
       if (!content) continue;
       if (!trim(*content).empty()) {
         text += (text.empty() ? "" : "\n\n") + *content;
@@ -242,9 +302,10 @@ std::string project_instructions(const codex::Choices& choices, const Paths& hid
       break;
     }
   }
-  if (text.empty()) return text;
-  return fmt::format("# AGENTS.md instructions for {}\n\n<INSTRUCTIONS>\n{}\n</INSTRUCTIONS>",
-                     choices.cwd.string(), text);
+  if (text.empty()) return;
+  project_instructions =
+      fmt::format("# AGENTS.md instructions for {}\n\n<INSTRUCTIONS>\n{}\n</INSTRUCTIONS>",
+                  choices.cwd.string(), text);
 }
 
 }  // namespace drover::launch

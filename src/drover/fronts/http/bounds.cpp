@@ -1,5 +1,6 @@
 #include <drover/fronts/http/bounds.hpp>
 #include <drover/io/files.hpp>
+#include <drover/launch/launchers.hpp>
 
 #include <fmt/format.h>
 
@@ -29,9 +30,11 @@ bool is_guarded(const fs::path& step) {
   return step == ".git" || step == ".codex" || step == ".agents" || step == ".aws";
 }
 
-bool lies_in(const fs::path& folder, const std::vector<fs::path>& roots) {
+/// A far folder is judged by its spelling, and refused later if a link there leads to it.
+bool lies_in(const fs::path& folder, const std::vector<fs::path>& roots, bool is_far = false) {
   std::error_code unknown;
-  const auto real = fs::weakly_canonical(fs::absolute(folder), unknown);
+  const auto real =
+      is_far ? launch::far_spelling(folder) : fs::weakly_canonical(fs::absolute(folder), unknown);
   return !unknown && std::ranges::any_of(roots, [&](const fs::path& root) {
     return io::is_within(real, root) &&
            std::ranges::none_of(real.lexically_relative(root), is_guarded);
@@ -39,9 +42,14 @@ bool lies_in(const fs::path& folder, const std::vector<fs::path>& roots) {
 }
 
 void check_folders(const Settings& settings, const Caller& caller, const SessionSettings& session) {
+  const bool is_far = launch::has_far_workspace(settings, session);
+  const bool may_be_far = session.launcher && !settings.cluster.url.empty();
   const auto check = [&](std::string_view key, const fs::path& folder,
                          const std::vector<fs::path>& roots) {
-    if (lies_in(folder, roots) && !lies_in(folder, {settings.data_dir})) return;
+    const auto fits = [&](bool as_far) {
+      return lies_in(folder, roots, as_far) && !lies_in(folder, {settings.data_dir}, as_far);
+    };
+    if (fits(is_far) && (!may_be_far || fits(true))) return;
     throw Failure(ErrorCode::forbidden,
                   fmt::format("`{}`: {} is not within the server's workspace roots, or lies in a "
                               "folder there that is protected",
@@ -66,6 +74,21 @@ void check_repository(const Settings& settings, const std::string& url) {
     throw Failure(ErrorCode::forbidden,
                   "this server does not allow that `repository`; the operator can add it to "
                   "`server.repositories`");
+}
+
+/// Launchers have no order from wide to narrow, so a request has only those that are named.
+void check_launcher(const Settings& settings, const SessionSettings& session,
+                    const SessionSettings& asked) {
+  std::set open(std::from_range, settings.server.launchers);
+  // The default is then the workers', which need not be `local`.
+  const bool leaves_default = !settings.cluster.url.empty() && !settings.session.launcher;
+  if (leaves_default && !asked.launcher) return;
+  if (!leaves_default) open.insert(launch::launcher_of(settings.session));
+  if (open.contains(launch::launcher_of(session))) return;
+  throw Failure(ErrorCode::forbidden,
+                fmt::format("this server does not allow the launcher `{}`; the operator can add it "
+                            "to `server.launchers`",
+                            launch::launcher_of(session)));
 }
 
 /// The operator's caps are the most that a request may choose.
@@ -109,6 +132,7 @@ void check_bounds(const Settings& settings, const Caller& caller, const SessionS
       open && std::ranges::count(*open, endpoint) == 0)
     throw Failure(ErrorCode::forbidden,
                   fmt::format("`endpoint` must be one of: {}", fmt::join(*open, ", ")));
+  check_launcher(settings, session, asked);
   check_folders(settings, caller, session);
   if (session.repository) check_repository(settings, *session.repository);
   if (settings.session.budget && asked.budget)
