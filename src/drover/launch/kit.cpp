@@ -5,6 +5,7 @@
 #include <drover/io/files.hpp>
 #include <drover/launch/embedded.hpp>
 #include <drover/launch/kit.hpp>
+#include <drover/messages/json.hpp>
 #include <drover/messages/text.hpp>
 
 #include <fmt/core.h>
@@ -17,6 +18,8 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::string_view sandbox_name = "codex-linux-sandbox";
+/// Another one has all kits made anew.
+constexpr const char* kit_revision = "2";
 constexpr auto first_run_deadline = std::chrono::seconds(15);
 
 /// Empty where a folder is missing: a process that exits removes its own.
@@ -52,6 +55,22 @@ std::vector<fs::path> sandbox_links(const fs::path& home) {
   return links;
 }
 
+/// Codex prefers the system's bubblewrap, which some systems alone permit; a dangling link leaves
+/// it its own. Codex 0.153 and 0.157 cover all hidden files from one descriptor, which their own
+/// gets away with, but bubblewrap 0.12 refuses.
+fs::path bubblewrap_for(const fs::path& package) {
+  auto own = package / "codex-resources/bwrap";
+  auto is_better = attempt([&] {
+    const auto about = read_file(package / "codex-package.json", 1U << 16U);
+    return JsonView(about)["version"].text().starts_with("0.15") &&
+           io::run_command(
+               {{own, "--unshare-user", "--unshare-net", "--ro-bind", "/", "/", own, "--version"}},
+               first_run_deadline)
+                   .exit.code == 0;
+  });
+  return is_better.ok() && is_better.value() ? own : "/usr/bin/bwrap";
+}
+
 /// Codex logs every request to a database, without bound. Nothing reads it here.
 void drop_logging(io::Database& database) {
   if (!database.connection().tableExists("logs")) return;
@@ -65,7 +84,8 @@ void drop_logging(io::Database& database) {
 Kit::Kit(fs::path binary, const fs::path& data_dir, const Environment& environment)
     : binary_(std::move(binary)),
       folder_(data_dir / "kits" /
-              digest(identity_of(binary_) + digest(shim_program()) + digest(keeper_program()))) {
+              digest(kit_revision + identity_of(binary_) + digest(shim_program()) +
+                     digest(keeper_program()))) {
   if (fs::exists(folder_ / "template")) return;
   fs::create_directories(helpers());
   const auto lock = io::lock_file(folder_ / "build.lock");
@@ -135,9 +155,7 @@ void Kit::link_helpers(const fs::path& native) const {
   for (const auto& tool : entries(native.parent_path().parent_path() / "codex-path")) {
     io::replace_symlink(helpers() / tool.filename(), tool);
   }
-  // Codex prefers the system's bubblewrap, which some systems alone permit. A dangling link
-  // leaves it its own.
-  io::replace_symlink(helpers() / "bwrap", "/usr/bin/bwrap");
+  io::replace_symlink(helpers() / "bwrap", bubblewrap_for(native.parent_path().parent_path()));
 }
 
 void Kit::furnish(const Home& home, const std::optional<std::string>& config) const {
