@@ -21,6 +21,16 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LES
   message(FATAL_ERROR "Drover needs GCC 16 or later; ${CMAKE_CXX_COMPILER} is ${CMAKE_CXX_COMPILER_VERSION}")
 endif()
 
+# clang-tidy does not read Clang's configuration file, and would take the system's older libstdc++.
+if(CMAKE_CXX_COMPILER_ID STREQUAL Clang AND CMAKE_EXPORT_COMPILE_COMMANDS)
+  execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-libgcc-file-name
+    OUTPUT_VARIABLE drover_libgcc OUTPUT_STRIP_TRAILING_WHITESPACE)
+  cmake_path(GET drover_libgcc PARENT_PATH drover_gcc_dir)
+  if(EXISTS ${drover_gcc_dir}/libgcc.a)
+    add_compile_options(--gcc-install-dir=${drover_gcc_dir})
+  endif()
+endif()
+
 set(CMAKE_CXX_STANDARD 23)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
