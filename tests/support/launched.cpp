@@ -9,7 +9,10 @@
 namespace drover::test {
 namespace {
 
-constexpr const char* made_up_secret = "made-up-secret-of-the-session";
+/// Other tests run beside this one, with secrets of their own in arguments.
+std::string own_secret(const Launched& world, std::string_view kind) {
+  return fmt::format("made-up-{}-{}", kind, digest(world.state.string()));
+}
 
 /// A turn that is recovered goes on behind them.
 std::string three_sleepers(const Sleeper& sleeper) {
@@ -150,16 +153,18 @@ void check_spares(Launched& world) {
 
 void check_killed_drover(Launched& world) {
   const Sleeper sleeper;
+  const auto key = world.environment["OPENAI_API_KEY"] = own_secret(world, "key");
+  const auto variable = own_secret(world, "variable");
   Background drover(world.run_command(three_sleepers(sleeper)));
   REQUIRE(eventually([&] { return sleeper.count() == 3; }));
-  CHECK(world.requests().at(0).headers.at("authorization").contains(made_up_key));
-  CHECK_FALSE(processes_with(made_up_secret, "environ").empty());
-  for (const char* secret : {made_up_key, made_up_secret}) {
+  CHECK(world.requests().at(0).headers.at("authorization").contains(key));
+  CHECK_FALSE(processes_with(variable, "environ").empty());
+  for (const auto& secret : {key, variable}) {
     for (const int process : processes_with(secret))
       FAIL_CHECK(contents(fmt::format("/proc/{}/cmdline", process)));
   }
-  // From the command up to the launcher's own program, only Drover has the key in its environment.
-  const auto holders = processes_with(made_up_key, "environ");
+  // Nor does the launcher's own program get the key.
+  const auto holders = processes_with(key, "environ");
   CHECK(std::ranges::none_of(holders,
                              [&](int id) { return parent_of(id) == drover.process().id(); }));
   drover.process().signal(SIGKILL);
@@ -177,7 +182,8 @@ void Launched::launch_with(const std::string& given) {
 }
 
 std::string Launched::output_of(const std::string& line) {
-  const auto outcome = session->submit(running(line)).get();
+  // On two pipes, the pieces of lines would mix.
+  const auto outcome = session->submit(running("exec 2>&1; " + line)).get();
   REQUIRE(to_json(outcome.error).text == "null");
   return outcome.text;
 }
@@ -191,8 +197,8 @@ std::future<TurnFinished> Launched::start_spawning(const Sleeper& sleeper) {
 }
 
 io::Command Launched::run_command(const std::string& prompt) const {
-  const auto config =
-      scratch.write("config.toml", fmt::format("session.env.SECRET = '{}'", made_up_secret));
+  const auto config = scratch.write(
+      "config.toml", fmt::format("session.env.SECRET = '{}'", own_secret(*this, "variable")));
   return command({"run", "--config", config, "--set", "launchers.it=" + launcher_json, "--set",
                   "session.launcher=it", "--cwd", operators.session.cwd.value(), prompt});
 }

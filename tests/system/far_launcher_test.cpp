@@ -170,7 +170,7 @@ TEST_CASE_METHOD(Contained, "a workspace can be a volume, and only labelled volu
 
 TEST_CASE_METHOD(Contained, "the containers of a killed Drover are collected, and no others") {
   const Sleeper sleeper;
-  Background owner(run_command(running(sleeper.command())));
+  Background owner(run_command(script("{'run':'" + sleeper.command() + "'},{'hang':true}")));
   REQUIRE(eventually([&] { return sleeper.count() == 1; }));
   // One that does not end with its stdin, as when the engine has hung.
   const auto name = podman({"ps", "--format", R"({{index .Labels "drover.owner"}})"}).at(0);
@@ -224,7 +224,7 @@ TEST_CASE_METHOD(Remote, "a turn goes on when its connection drops, and not besi
 
 TEST_CASE_METHOD(Remote, "where the network falls silent, each side gives the other up") {
   const Sleeper sleeper;
-  operators.launchers["it"].silence = 5s;
+  operators.launchers["it"].silence = 8s;
   open({.sandbox = Sandbox::external});
   auto turn = start_spawning(sleeper);
   {
