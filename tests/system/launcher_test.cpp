@@ -86,6 +86,7 @@ TEST_CASE_METHOD(Wrapped,
   CHECK(count_entries(workspace) > 0);
   session->cancel().get();
   CHECK(count_entries(workspace) == 0);
+  CHECK(turn.get().status == TurnStatus::interrupted);
 }
 
 TEST_CASE_METHOD(Wrapped, "a conversation moves between launchers") {
