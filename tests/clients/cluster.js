@@ -22,7 +22,7 @@ export const inCluster = (body) =>
   });
 
 /** The process that does a worker's work. */
-export const innerProcess = (worker) => Number(readFileSync(`/proc/${worker.pid}/task/${worker.pid}/children`, "utf8"));
+export const innerProcess = (worker) => Number(readFileSync(`/proc/${worker.pid}/task/${worker.pid}/children`, "utf8").match(/\d+/)[0]);
 
 class Cluster {
   children = [];

@@ -20,7 +20,7 @@ execFileSync("ip", ["link", "set", "lo", "up"]);
 
 const rounds = Number(process.env.DROVER_ROUNDS ?? 1);
 const taskCount = Number(process.env.DROVER_TASKS ?? 6);
-const lease = process.env.DROVER_LEASE ?? "5";
+const lease = process.env.DROVER_LEASE ?? "8";
 const hub = "10.0.0.1";
 
 const ip = (commands, prefix = []) => execFileSync("env", [...prefix, "ip", "-batch", "-"], { input: commands.join("\n") });
@@ -80,17 +80,14 @@ class Task {
   hear(request) {
     this.overlaps.push(...this.requests.filter(({ worker, open }) => open && worker !== request.worker));
     this.requests.push(request);
-    if (!this.waitsInCommand && this.requests.length === 2) return this.#go.promise;
+    if (request.body.includes("function_call_output")) this.halfway ??= request;
+    if (!this.waitsInCommand && request === this.halfway) return this.#go.promise;
     // Codex gives the model a command that still runs after 30 s.
-    if (this.waitsInCommand && request.body.includes("Process running") && request.worker === this.worker) return this.#go.promise;
-  }
-
-  get worker() {
-    return this.requests[1]?.worker;
+    if (this.waitsInCommand && request.body.includes("Process running") && request.worker === this.halfway.worker) return this.#go.promise;
   }
 
   isHalfway() {
-    return this.waitsInCommand ? existsSync(`${this.file}.waits`) : this.requests.length >= 2;
+    return this.waitsInCommand ? existsSync(`${this.file}.waits`) : this.halfway;
   }
 
   letGo() {
@@ -180,7 +177,7 @@ test("every task has one result, a gapless log, and one owner at a time", inClus
     const starts = victim.starts;
     const start = Date.now();
     const { hits, mend } = await fault(Object.assign(run, { victim }));
-    const hit = tasks.filter((task) => hits && task.worker === victim.name && task.requests.length === 2);
+    const hit = tasks.filter((task) => hits && task.halfway.worker === victim.name && task.requests.at(-1) === task.halfway);
     for (const task of tasks.filter((one) => !hit.includes(one))) task.letGo();
     await eventually(() => run.batch.exitCode !== null);
     const seconds = (Date.now() - start) / 1000;

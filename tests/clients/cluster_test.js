@@ -141,11 +141,12 @@ test("a repository's changes come back as a patch and move with the session, or 
   assert.match((await api.ok("GET", "s/patch")).patch, /a.txt/);
   assert.equal(await api.refusal("POST", "s/fork", {}), "400 unsupported");
 
-  const second = await cluster.worker(["--set", "cluster.lease=4"]);
+  const second = await cluster.worker(["--set", "cluster.lease=10"]);
   assert.match((await api.turn("s", "b", script({ run: "cat a.txt cache" }))).text, /one\ntwo\nkept/);
   const live = await api.follow("s");
-  await api.ok("PUT", "s/turns/c", { prompt: running("echo three >> a.txt; sleep 1; while echo waiting; do sleep 1; done") });
-  await eventually(() => live.events.some(({ turn, type }) => turn === "c" && type === "tool.call"));
+  const background = { call: "exec_command", arguments: { cmd: "while echo more >> a.txt; do sleep 1; done", yield_time_ms: 250 } };
+  await api.ok("PUT", "s/turns/c", { prompt: script(background, { say: "Still", hang: true }) });
+  await eventually(() => live.events.some(({ text }) => text === "Still"));
   process.kill(innerProcess(second), "SIGKILL");
   assert.equal((await api.ok("GET", "s/turns/c?wait=90")).error.code, "workspace_lost");
   assert.equal(await api.refusal("PUT", "s/turns/d", { prompt: "more" }), "409 workspace_lost");
@@ -163,22 +164,19 @@ test("a budget and a pause that one worker meets hold on the others", inCluster(
 
   // While one worker is full, the next session goes to the other.
   const release = Promise.withResolvers();
-  cluster.delay = ({ body }) => body.includes("first") && release.promise;
+  cluster.delay = ({ body }) => body.includes("<held>") && release.promise;
   await api.ok("PUT", "a", { batch: "b", budget });
-  await api.ok("PUT", "a/turns/t", { prompt: "first" });
-  await eventually(async () => cluster.requests.length > 0 && (await api.ok("GET", "/v1/workers")).workers.some(({ busy }) => busy > 0));
-  for (let count = 0; new Set(cluster.requests.map(({ worker }) => worker)).size < 2; count++) {
-    await api.ok("PUT", `b${count}`, { batch: "b", budget });
-    await api.ok("PUT", `b${count}/turns/t`, { prompt: "second" });
-    await eventually(() => cluster.requests.length > 1, 10).catch(() => api.ok("DELETE", `b${count}`));
-  }
+  await api.ok("PUT", "a/turns/t", { prompt: "<held>" });
+  await eventually(() => cluster.requests.length > 0);
+  await api.ok("PUT", "b", { batch: "b", budget });
+  assert.equal((await api.turn("b", "t", "second")).status, "completed");
+  assert.notEqual(cluster.requests[0].worker, cluster.requests[1].worker);
   release.resolve();
-  await eventually(async () => (await api.ok("GET", "/v1/sessions")).sessions.every((session) => session.unfinished_turns === 0));
+  await api.ok("GET", "a/turns/t?wait=90");
   assert.equal((await api.turn("a", "u", "more")).error.code, "budget_exceeded");
   assert.equal(cluster.requests.length, 2);
 
-  const { sessions } = await api.ok("GET", "/v1/sessions");
-  for (const { id } of sessions) {
+  for (const id of ["a", "b"]) {
     await api.ok("PATCH", id, { endpoint: "spent", batch: "c" });
     await api.ok("PUT", `${id}/turns/v`, { prompt: "wait" });
     await eventually(async () => (await api.ok("GET", "/v1/endpoints")).endpoints.find(({ name, state, waiting }) => name === "spent" && state === "paused" && waiting === (id === "a" ? 1 : 2)));

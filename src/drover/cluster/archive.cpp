@@ -112,7 +112,7 @@ RawJson Archive::answer(const ReadPatch& command) {
   const auto& checkpoint = reading.state.checkpoint;
   if (!checkpoint) return engine_.call(command);
   if (!engine_.journal.read([&](io::Store& store) {
-        return is_current(store, store.key_of(command.session), *checkpoint);
+        return count_calls(store, store.key_of(command.session), checkpoint->seq).begun == 0;
       }))
     throw Failure(lost_files());
   return checkpoint->diff;

@@ -4,6 +4,7 @@
 #include <fmt/core.h>
 
 #include <ranges>
+#include <set>
 
 namespace drover::cluster {
 namespace {
@@ -112,13 +113,20 @@ Checkpoint Checkout::checkpoint(std::uint64_t seq, const Secrets& secrets) const
   return made;
 }
 
-bool is_current(io::Store& store, io::SessionKey session, const Checkpoint& checkpoint) {
-  bool has_call = false;
-  store.scan(session, checkpoint.seq, ToolCall::type, [&](const Event& event) {
-    has_call = !event.as<ToolCall>()->host;
-    return !has_call;
+CallCount count_calls(io::Store& store, io::SessionKey session, std::uint64_t after) {
+  CallCount count;
+  std::set<std::string> running;
+  store.scan(session, after, [&](const Event& event) {
+    if (const auto* call = event.as<ToolCall>(); call != nullptr && !call->host) {
+      ++count.begun;
+      running.insert(call->id);
+    } else if (const auto* result = event.as<ToolResult>()) {
+      running.erase(result->id);
+    }
+    return true;
   });
-  return !has_call;
+  count.running = running.size();
+  return count;
 }
 
 Error lost_files() {

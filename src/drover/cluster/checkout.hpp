@@ -36,8 +36,13 @@ class Checkout {
   std::string base_;
 };
 
-/// False if the session has since made a call that may have changed files.
-bool is_current(io::Store& store, io::SessionKey session, const Checkpoint& checkpoint);
+struct CallCount {
+  std::size_t begun = 0;
+  std::size_t running = 0;
+};
+
+/// Of the calls behind the event `after` that may change files.
+CallCount count_calls(io::Store& store, io::SessionKey session, std::uint64_t after);
 
 Error lost_files();
 

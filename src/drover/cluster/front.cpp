@@ -3,8 +3,7 @@
 #include <drover/cluster/front.hpp>
 #include <drover/cluster/lease.hpp>
 #include <drover/cluster/queue.hpp>
-#include <drover/cluster/seat.hpp>
-#include <drover/cluster/threads.hpp>
+#include <drover/cluster/seats.hpp>
 #include <drover/cluster/wire.hpp>
 #include <drover/io/log.hpp>
 
@@ -18,11 +17,6 @@ namespace {
 
 using namespace std::chrono_literals;
 using LetGo = Strands::LetGo;
-
-constexpr Duration watch_interval = 500ms;
-
-/// News may have been lost, so a session with work is looked up after so long without any.
-constexpr Duration silence = 3s;
 
 /// A batch waits for a place, and asks again in case its ticket was lost.
 constexpr Duration ticket_time = 20s;
@@ -42,8 +36,8 @@ void add_endpoint(EndpointInfo& sum, const EndpointInfo& more) {
   std::tie(sum.running, sum.waiting, sum.refusals) = std::tie(running, waiting, refusals);
 }
 
-/// With an observer it follows every session that has an owner, as a server does; without, those
-/// that it has opened. Either way it finds a new owner for its own whose worker is lost.
+/// Takes each command to its session's owner, and finds the session one where it has none. A front
+/// with an observer is a server.
 class Front final : public Gateway {
  public:
   explicit Front(const ClusterSettings& settings) : streams_(settings) {}
@@ -57,7 +51,8 @@ class Front final : public Gateway {
     observer_ = observer;
     submitter_ = settings().owner.value_or("");
     archive_ = std::make_unique<Archive>(streams_, log_, *engine_);
-    watching_.emplace([this] { return watch(), watch_interval; });
+    seats_ = std::make_unique<Seats>(streams_, *archive_, strands_, *engine_, observer,
+                                     [this](const SessionId& session) { place_again(session); });
   }
 
   void recall_with(Recall recall) override { recall_ = std::move(recall); }
@@ -67,13 +62,8 @@ class Front final : public Gateway {
     is_stopping_ = true;
     tickets_.give_up();
     streams_.lose_patience();
-    watching_.reset();
     strands_.close();
-    all_news_.reset();
-    std::unique_lock lock(mutex_);
-    auto seats = std::exchange(seats_, {});
-    lock.unlock();
-    seats.clear();
+    if (seats_) seats_->close();
     archive_.reset();
   }
 
@@ -105,22 +95,7 @@ class Front final : public Gateway {
     }
   }
 
-  void take(Request<ReadEvents> request) {
-    if (!request.command.wait) return read_stored(std::move(request));
-    const std::lock_guard lock(mutex_);
-    const auto seat = seats_.find(request.command.session);
-    if (seat == seats_.end())
-      return request.then(Error{ErrorCode::closed, "the session is closed"});
-    seat->second.readers.push_back(std::move(request));
-    pass_on(seat->first, seat->second);
-  }
-
-  void read_stored(Request<ReadEvents> request) {
-    request.command.wait = false;
-    strands_.post([this, request = std::move(request)] {
-      request.then(attempt([&] { return archive_->answer(request.command); }));
-    });
-  }
+  void take(Request<ReadEvents> request) { seats_->read(std::move(request)); }
 
   // These need no order among a session's other commands.
 
@@ -134,11 +109,7 @@ class Front final : public Gateway {
   /// A server asks for its unfinished turns once, when it is ready to hear of sessions.
   std::vector<SessionInfo> answer(const ListSessions& command) {
     if (!command.own_unfinished || observer_ == nullptr) return archive_->answer(command);
-    all_news_ = follow("*");
-    for (const auto& session : archive_->active()) {
-      const std::lock_guard lock(mutex_);
-      plan_check(session, seats_[session]);
-    }
+    seats_->follow_all();
     return {};
   }
 
@@ -167,30 +138,21 @@ class Front final : public Gateway {
   SessionOpened carry_out(OpenSession command, const LetGo& /*let_go*/) {
     const auto& session = command.session;
     const auto head = log_.head(session);
-    auto news = observer_ == nullptr ? follow(key_of(session)) : nullptr;
-    if (observer_ == nullptr) {
-      const std::lock_guard lock(mutex_);
-      if (seats_.contains(session)) {
-        throw Failure(ErrorCode::session_busy,
-                      fmt::format("session `{}` is open already", session.value));
-      }
-      seats_[session].settings = command.settings;
-      seats_[session].news = std::move(news);
-    }
+    if (observer_ == nullptr) seats_->follow(session, command.settings);
     try {
       auto opened = place(session, command.settings, head);
-      if (observer_ != nullptr) look_up(session);
+      if (observer_ != nullptr) seats_->look_up(session);
       return opened;
     } catch (...) {
-      if (observer_ == nullptr) leave(session);
+      if (observer_ == nullptr) seats_->leave(session);
       throw;
     }
   }
 
   /// Other servers may be using the session, so a server leaves closing it to its worker.
   Done carry_out(const CloseSession& command, const LetGo& let_go) {
-    const std::shared_ptr<void> leaves(nullptr, [&](void*) { leave(command.session); });
-    if (observer_ != nullptr || !with_seat(command.session, [](Seat&) {})) return {};
+    const std::shared_ptr<void> leaves(nullptr, [&](void*) { seats_->leave(command.session); });
+    if (observer_ != nullptr || !seats_->with(command.session, [](Seat&) {})) return {};
     while (!at_owner(command, let_go) && !archive_->cancel(command.session)) {
     }
     return {};
@@ -199,7 +161,7 @@ class Front final : public Gateway {
   Done carry_out(const DestroySession& command, const LetGo& let_go) {
     while (!at_owner(command, let_go) && !archive_->destroy(command.session)) {
     }
-    leave(command.session);
+    seats_->leave(command.session);
     return {};
   }
 
@@ -220,7 +182,7 @@ class Front final : public Gateway {
   Done carry_out(const CancelTurn& command, const LetGo& let_go) {
     if (!command.turn.empty()) return while_open(command, let_go);
     while (!at_owner(command, let_go)) {
-      if (archive_->cancel(command.session)) return look_up(command.session), Done{};
+      if (archive_->cancel(command.session)) return seats_->look_up(command.session), Done{};
     }
     return {};
   }
@@ -228,7 +190,7 @@ class Front final : public Gateway {
   Done carry_out(const UpdateSession& command, const LetGo& let_go) {
     while_open(command, let_go);
     if (recall_) return {};
-    with_seat(command.session, [&](Seat& seat) {
+    seats_->with(command.session, [&](Seat& seat) {
       if (command.replace_tools) seat.settings.tools.clear();
       seat.settings = layered(std::move(seat.settings), command.settings);
     });
@@ -244,11 +206,11 @@ class Front final : public Gateway {
       if (command.turn.empty()) command.turn = next_turn(command.session);
       const auto accepted = while_open(command, let_go);
       bool is_behind = false;
-      with_seat(command.session, [&](Seat& seat) {
+      seats_->with(command.session, [&](Seat& seat) {
         seat.turns.insert(accepted.turn);
         is_behind = seat.recent.last_seq() < accepted.seq;
       });
-      if (is_behind) look_up(command.session);
+      if (is_behind) seats_->look_up(command.session);
       return accepted;
     } else {
       return while_open(command, let_go);
@@ -258,13 +220,13 @@ class Front final : public Gateway {
   /// A server gives no work to another front's session that it would not have opened itself.
   void check_bounds(const SessionId& session) {
     bool is_own = !recall_;
-    with_seat(session, [&](const Seat& seat) { is_own |= seat.submitter == submitter_; });
+    seats_->with(session, [&](const Seat& seat) { is_own |= seat.submitter == submitter_; });
     if (!is_own) recall_(archive_->answer(DescribeSession{session}));
   }
 
   TurnId next_turn(const SessionId& session) {
     TurnId turn;
-    with_seat(session, [&](const Seat& seat) {
+    seats_->with(session, [&](const Seat& seat) {
       for (auto number = seat.turns.size() + 1; turn.empty() || seat.turns.contains(turn); ++number)
         turn = {fmt::format("t{}", number)};
     });
@@ -296,7 +258,7 @@ class Front final : public Gateway {
   template <class Command>
   std::optional<typename Command::Reply> at_owner(const Command& command, const LetGo& let_go) {
     std::string worker;
-    with_seat(command.session, [&](const Seat& seat) { worker = seat.worker; });
+    seats_->with(command.session, [&](const Seat& seat) { worker = seat.worker; });
     for (;; worker.clear()) {
       if (worker.empty()) worker = log_.owner(log_.head(command.session));
       if (worker.empty()) return std::nullopt;
@@ -322,11 +284,11 @@ class Front final : public Gateway {
   void place_again(const SessionId& session) {
     const auto head = log_.head(session);
     SessionSettings given;
-    const bool is_open = with_seat(session, [&](const Seat& seat) { given = seat.settings; });
+    const bool is_open = seats_->with(session, [&](const Seat& seat) { given = seat.settings; });
     if (!head.exists || (!is_open && !recall_))
       throw Failure(ErrorCode::not_found, fmt::format("session `{}` is not open", session.value));
     place(session, recall_ ? recall_(archive_->answer(DescribeSession{session})) : given, head);
-    look_up(session);
+    seats_->look_up(session);
   }
 
   SessionOpened place(const SessionId& session, const SessionSettings& given, Head head) {
@@ -347,11 +309,7 @@ class Front final : public Gateway {
       if (worker.empty()) worker = find_worker(session, start);
       auto opened = worker.empty() ? std::nullopt : call(worker, order);
       if (!opened) continue;
-      with_seat(session, [&](Seat& seat) {
-        seat.worker = worker;
-        seat.submitter = submitter_;
-        if (observer_ == nullptr) learn(session, seat, opened->last_seq, opened->turns);
-      });
+      seats_->placed(worker, *opened);
       return std::move(*opened);
     }
   }
@@ -381,175 +339,13 @@ class Front final : public Gateway {
     std::erase_if(workers, [](const WorkerInfo& worker) { return worker.draining; });
     if (workers.empty()) return {};
     // Reports lag, so this front counts what it has sent since.
-    const std::lock_guard lock(mutex_);
-    std::map<std::string, std::size_t> seated;
-    for (const auto& seat : std::views::values(seats_)) ++seated[seat.worker];
+    auto seated = seats_->count_by_worker();
     return std::ranges::min(workers, {},
                             [&](const WorkerInfo& worker) {
                               return static_cast<double>(worker.busy + seated[worker.name]) /
                                      static_cast<double>(worker.concurrency);
                             })
         .name;
-  }
-
-  // -- Following sessions --
-
-  /// False if it has none.
-  template <class Use>
-  bool with_seat(const SessionId& session, const Use& use) {
-    const std::lock_guard lock(mutex_);
-    const auto seat = seats_.find(session);
-    if (seat != seats_.end()) use(seat->second);
-    return seat != seats_.end();
-  }
-
-  Nats::Subscription follow(const std::string& key) {
-    return streams_.nats().subscribe(
-        news_subject(streams_, key),
-        [this](const Nats::Message& message) { hear(decode<News>(message.data)); });
-  }
-
-  void hear(News news) {
-    const auto& session = news.session;
-    const std::lock_guard lock(mutex_);
-    const bool is_release = news.kind == News::Kind::released;
-    if (!seats_.contains(session) && (observer_ == nullptr || is_release)) return;
-    auto& seat = seats_[session];
-    seat.last_heard = Clock::now();
-    seat.worker = is_release ? "" : news.worker;
-    for (const auto& event : news.events) {
-      if (event.as<TurnQueued>() != nullptr) seat.unfinished.insert(event.turn);
-      if (event.as<TurnFinished>() != nullptr) seat.unfinished.erase(event.turn);
-      if (event.as<TurnQueued>() != nullptr) seat.turns.insert(event.turn);
-    }
-    seat.recent.add(news.last_seq, std::move(news.events));
-    if (news.kind == News::Kind::crashed && seat.told)
-      tell_observer([session](Observer& observer) { observer.crashed({session}); });
-    if (is_release) plan_check(session, seat);
-    pass_on(session, seat);
-  }
-
-  void learn(const SessionId& session, Seat& seat, std::uint64_t last_seq,
-             const std::vector<TurnInfo>& turns) {
-    const bool is_latest = last_seq >= seat.recent.last_seq();
-    for (const auto& turn : turns) {
-      seat.turns.insert(turn.id);
-      if (turn.status) seat.unfinished.erase(turn.id);
-      if (!turn.status && (is_latest || seat.unfinished.empty())) seat.unfinished.insert(turn.id);
-    }
-    seat.recent.add(last_seq);
-    pass_on(session, seat);
-  }
-
-  /// Gives the readers and the observer what they lack.
-  void pass_on(const SessionId& session, Seat& seat) {
-    for (auto& reader : std::exchange(seat.readers, {})) {
-      if (auto batch = seat.recent.take(reader.command.after)) {
-        reader.then(std::move(*batch));
-      } else if (reader.command.after < seat.recent.last_seq()) {
-        read_stored(std::move(reader));
-      } else {
-        seat.readers.push_back(std::move(reader));
-      }
-    }
-    if (observer_ == nullptr) return;
-    while (const auto batch = seat.told ? seat.recent.take(*seat.told) : std::nullopt)
-      tell_events(session, seat, *batch);
-    if (!seat.told || *seat.told < seat.recent.last_seq()) plan_check(session, seat);
-  }
-
-  void tell_events(const SessionId& session, Seat& seat, const EventBatch& batch) {
-    seat.told = batch.events->back().seq;
-    tell_observer(
-        [session, batch](Observer& observer) { observer.stored(session, *batch.events); });
-  }
-
-  void tell_observer(std::function<void(Observer&)> news) {
-    engine_->loop.post([observer = observer_, news = std::move(news)] { news(*observer); });
-  }
-
-  /// Brings its seat up to date with its log. Tells whether it has turns that wait for this front
-  /// to find them an owner.
-  bool look_up(const SessionId& session) {
-    auto found = attempt([&] { return archive_->standing(session); });
-    if (!found.ok() && found.error().code == ErrorCode::not_found) return leave(session), false;
-    const auto& standing = found.value();
-    const auto& info = standing.info;
-    const bool waits = standing.worker.empty() && info.unfinished_turns > 0 &&
-                       (observer_ == nullptr || info.owner == submitter_);
-    std::unique_lock lock(mutex_);
-    if (observer_ != nullptr && !standing.worker.empty()) seats_[session];
-    while (seats_.contains(session)) {
-      auto& seat = seats_.at(session);
-      if (observer_ != nullptr && !seat.told) {
-        seat.told = info.last_seq;
-        tell_observer([standing](Observer& observer) {
-          observer.opened(standing.info.id, standing.info.turns, standing.calls);
-        });
-      }
-      const auto told = seat.told.value_or(info.last_seq);
-      if (told >= info.last_seq) {
-        seat.worker = standing.worker;
-        seat.submitter = info.owner;
-        seat.last_heard = Clock::now();
-        learn(session, seat, info.last_seq, info.turns);
-        break;
-      }
-      lock.unlock();
-      const auto batch = archive_->answer(ReadEvents{session, told, false});
-      if (batch.events->empty()) return leave(session), false;
-      lock.lock();
-      if (const auto still = seats_.find(session);
-          still != seats_.end() && still->second.told == told)
-        tell_events(session, still->second, batch);
-    }
-    lock.unlock();
-    if (observer_ != nullptr && standing.worker.empty() && !waits) leave(session);
-    return waits;
-  }
-
-  void plan_check(const SessionId& session, Seat& seat) {
-    if (!std::exchange(seat.is_to_be_checked, true))
-      strands_.post(session, [this, session](const LetGo&) { check(session); });
-  }
-
-  void check(const SessionId& session) {
-    if (!with_seat(session, [](Seat& seat) { seat.is_to_be_checked = false; })) return;
-    if (!look_up(session)) return;
-    const auto placed = attempt([&] { return place_again(session), Done{}; });
-    // A worker that refuses it may have ended its turns. If not, a server tries again.
-    if (placed.ok() || placed.error().code == ErrorCode::closed || !look_up(session)) return;
-    io::log_error("its turns cannot go on: " + placed.error().message, session);
-    with_seat(session, [&](Seat& seat) {
-      for (const auto& reader : std::exchange(seat.readers, {})) reader.then(placed.error());
-    });
-  }
-
-  void leave(const SessionId& session) {
-    std::unique_lock lock(mutex_);
-    const auto entry = seats_.extract(session);
-    if (entry && entry.mapped().told)
-      tell_observer([session](Observer& observer) { observer.closed(session); });
-    // Ending its subscription waits for a handler, which may want the lock.
-    lock.unlock();
-    if (!entry) return;
-    for (const auto& reader : entry.mapped().readers)
-      reader.then(Error{ErrorCode::closed, "the session is closed"});
-  }
-
-  void watch() {
-    archive_->forget_unused();
-    if (const std::lock_guard lock(mutex_); seats_.empty()) return;
-    const auto asked = Clock::now();
-    const auto alive = streams_.leases().keys({}) | std::ranges::to<std::set>();
-    const std::lock_guard lock(mutex_);
-    for (auto& [session, seat] : seats_) {
-      if (seat.last_heard > asked) continue;
-      const bool is_orphan = !seat.worker.empty() && !alive.contains(seat.worker);
-      const bool expects_news = !seat.unfinished.empty() || (observer_ != nullptr && !seat.told);
-      if (is_orphan || (expects_news && seat.last_heard + silence < asked))
-        plan_check(session, seat);
-    }
   }
 
   JetStream streams_;
@@ -565,11 +361,8 @@ class Front final : public Gateway {
   std::atomic<bool> is_stopping_ = false;
   std::once_flag introduced_;
 
-  std::mutex mutex_;
-  std::map<SessionId, Seat> seats_;
   Strands strands_;
-  Nats::Subscription all_news_;
-  std::optional<Chore> watching_;
+  std::unique_ptr<Seats> seats_;
 };
 
 }  // namespace

@@ -145,7 +145,7 @@ void Holdings::furnish(const SessionId& session, SessionSettings& settings) {
     check_git_source(settings.repository.value_or(""), settings.revision.value_or("HEAD"));
     if (state.key && state.checkpoint &&
         !(state.checkpoint->is_whole && engine_.journal.read([&](io::Store& store) {
-          return is_current(store, *state.key, *state.checkpoint);
+          return count_calls(store, *state.key, state.checkpoint->seq).begun == 0;
         })))
       throw Failure(lost_files());
     std::unique_lock lock(mutex_);
@@ -192,25 +192,33 @@ void Holdings::update(UpdateSession command) {
   engine_.call(std::move(command));
 }
 
-void Holdings::save(const SessionId& session, std::optional<std::uint64_t> seq) {
-  const auto checkout = checkout_of(session);
+void Holdings::save_step(const SessionId& session) {
   const auto state = replica_.state(session);
-  if (!checkout || !state.key) return;
-  if (seq && state.checkpoint && engine_.journal.read([&](io::Store& store) {
-        return is_current(store, *state.key, *state.checkpoint);
-      }))
-    return;
-  if (!seq) seq = engine_.journal.read([&](auto& store) { return store.last_seq(*state.key); });
-  replica_.save(session, checkout->checkpoint(seq.value_or(0), secrets_));
+  if (!state.key || !state.checkpoint) return;
+  const auto seq = engine_.journal.read([&](io::Store& store) -> std::uint64_t {
+    // While a command runs, as in the background, no copy of the files is the last word.
+    const auto calls = count_calls(store, *state.key, state.checkpoint->seq);
+    return calls.begun > 0 && calls.running == 0 ? store.last_seq(*state.key) : 0;
+  });
+  if (seq > 0) save(session, seq);
+}
+
+void Holdings::save(const SessionId& session, std::uint64_t seq) {
+  if (const auto checkout = checkout_of(session))
+    replica_.save(session, checkout->checkpoint(seq, secrets_));
+}
+
+RawJson Holdings::patch(const SessionId& session) const {
+  const auto checkout = checkout_of(session);
+  return checkout ? checkout->checkpoint(0, secrets_).diff : engine_.call(ReadPatch{session});
 }
 
 void Holdings::release(const SessionId& session) {
   attempt([&] { return engine_.call(CloseSession{session}); });
+  const auto info = engine_.journal.read([&](io::Store& store) { return store.describe(session); });
   // Without it, the next owner knows that files are lost.
-  attempt([&] { return save(session), Done{}; });
-  const auto turns =
-      engine_.journal.read([&](io::Store& store) { return store.turns(store.key_of(session)); });
-  if (std::ranges::none_of(turns, is_unfinished)) mark_inactive(streams_, session);
+  attempt([&] { return save(session, info.last_seq), Done{}; });
+  if (info.unfinished_turns == 0) mark_inactive(streams_, session);
   replica_.release(session);
   drop(session);
 }

@@ -19,8 +19,10 @@ class Holdings {
 
   void update(UpdateSession command);
 
-  /// Stores the files of its checkout, if it has one, as those of the event `seq` or the last.
-  void save(const SessionId& session, std::optional<std::uint64_t> seq = {});
+  /// Stores the files of its checkout, if calls may have changed them and have ended.
+  void save_step(const SessionId& session);
+
+  RawJson patch(const SessionId& session) const;
 
   bool has_checkout(const SessionId& session) const { return checkout_of(session) != nullptr; }
 
@@ -33,6 +35,7 @@ class Holdings {
   std::optional<SessionOpened> attach(const Adopt& order);
   SessionOpened open(Adopt order, bool was_lost);
   void furnish(const SessionId& session, SessionSettings& settings);
+  void save(const SessionId& session, std::uint64_t seq);
   void tell_of_loss(const SessionId& session);
   SessionSettings stored_settings(const SessionId& session) const;
   std::shared_ptr<const Checkout> checkout_of(const SessionId& session) const;

@@ -41,7 +41,7 @@ bool will_pass(std::int64_t error) {
          error == JSStreamOfflineErr || error == JSConsumerOfflineErr;
 }
 
-const ClusterSettings& checked(const ClusterSettings& settings) {
+ClusterSettings checked(ClusterSettings settings) {
   const auto allowed = [](unsigned char c) { return std::isalnum(c) != 0 || c == '-' || c == '_'; };
   if (settings.name.empty() || settings.name.size() > 64 ||
       !std::ranges::all_of(settings.name, allowed))
@@ -147,7 +147,7 @@ JetStream::JetStream(const ClusterSettings& settings)
   if (call("CONSUMER.INFO." + names, {}, JSConsumerNotFoundErr)) return;
   JsonWriter reader;
   reader.add("durable_name", consumer).add("ack_policy", "explicit").add("max_waiting", 100'000);
-  reader.add("ack_wait", in_nanoseconds(3s)).add("max_deliver", 3);
+  reader.add("ack_wait", in_nanoseconds(3s)).add("max_deliver", 20);
   JsonWriter body;
   body.add("stream_name", stream_name("queue")).add("config", reader.done());
   call("CONSUMER.DURABLE.CREATE." + names, body.done().text, JSConsumerWQMultipleUnfilteredErr);

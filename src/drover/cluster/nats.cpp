@@ -49,6 +49,7 @@ void set_servers(natsOptions* options, const std::string& list) {
   for (const auto url : std::views::split(list, ','))
     urls.emplace_back(trim(std::string_view(url)));
   std::vector<const char*> pointers;
+  pointers.reserve(urls.size());
   for (const auto& url : urls) pointers.push_back(url.c_str());
   check(natsOptions_SetServers(options, pointers.data(), static_cast<int>(urls.size())), "url");
 }
@@ -163,7 +164,12 @@ Nats::Nats(const ClusterSettings& settings) : state_(std::make_unique<State>()) 
       set_tls(made, settings);
       set_behaviour(made);
       natsConnection* connection = nullptr;
-      if (const auto status = natsConnection_Connect(&connection, made); status != NATS_OK) {
+      auto status = natsConnection_Connect(&connection, made);
+      // With libnats 3.4.1, about one in 250 logins with good credentials is refused.
+      for (int repeats = settings.credentials.empty() ? 0 : 3;
+           repeats > 0 && status == NATS_CONNECTION_AUTH_FAILED; --repeats)
+        status = natsConnection_Connect(&connection, made);
+      if (status != NATS_OK) {
         throw Failure(
             status == NATS_CONNECTION_AUTH_FAILED ? ErrorCode::unauthorized
                                                   : ErrorCode::connection_failed,

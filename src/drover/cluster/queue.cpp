@@ -64,7 +64,8 @@ Puller::Puller(JetStream& streams, std::string worker)
         arrived_.notify_one();
       })) {}
 
-void Puller::pull(const std::function<void(const SessionId&, bool)>& keep) {
+void Puller::pull(const std::function<bool(const SessionId&)>& keep,
+                  const std::function<void(const SessionId&)>& free) {
   const auto start = Clock::now();
   std::unique_lock lock(mutex_);
   if (messages_.empty()) {
@@ -80,13 +81,13 @@ void Puller::pull(const std::function<void(const SessionId&, bool)>& keep) {
   if (!message.status.empty()) return std::this_thread::sleep_until(start + pull_time / 10);
 
   const auto ticket = decode<Ticket>(message.data);
-  keep(ticket.session, true);
+  if (!keep(ticket.session)) return streams_.nats().publish({message.reply, "-NAK"});
   const auto answer =
       streams_.nats().request({{ticket.inbox, encode(Offer{ticket.session, worker_})}}, 1s).front();
   if (!answer) return;
   streams_.nats().publish({message.reply});
   // With a status, the front is gone.
-  if (!answer->status.empty() || !decode<bool>(answer->data)) keep(ticket.session, false);
+  if (!answer->status.empty() || !decode<bool>(answer->data)) free(ticket.session);
 }
 
 }  // namespace drover::cluster

@@ -40,9 +40,10 @@ class Puller {
  public:
   Puller(JetStream& streams, std::string worker);
 
-  /// Waits a second for a ticket, and offers its session a place. `keep` is told before the offer
-  /// that the place is to be kept, and again if it is not wanted.
-  void pull(const std::function<void(const SessionId&, bool)>& keep);
+  /// Waits a second for a ticket. If `keep` keeps a place for its session, that is offered, and
+  /// given to `free` if it is not wanted.
+  void pull(const std::function<bool(const SessionId&)>& keep,
+            const std::function<void(const SessionId&)>& free);
 
  private:
   JetStream& streams_;

@@ -168,9 +168,7 @@ class Worker::State final : public Gateway, public Observer {
         strands_.post([this] { share_pauses(engine().call(ListEndpoints{})); });
       if ((is_over || event.as<StepFinished>() != nullptr) && event.agent.empty() &&
           holdings_->has_checkout(session)) {
-        strands_.post(session, [this, session, seq = event.seq](const auto&) {
-          holdings_->save(session, seq);
-        });
+        strands_.post(session, [this, session](const auto&) { holdings_->save_step(session); });
       }
     }
   }
@@ -220,15 +218,20 @@ class Worker::State final : public Gateway, public Observer {
   }
 
   void pull() {
-    {
-      std::unique_lock lock(mutex_);
-      const auto has_room = [&] { return places_.taken(Clock::now()) < info.concurrency; };
-      if (!room_.wait_for(lock, look_interval, has_room)) return;
-    }
-    puller_.pull([this](const SessionId& session, bool keeps) {
-      const std::lock_guard lock(mutex_);
-      places_.expect(session, keeps ? Clock::now() + place_time : Time{});
-    });
+    const auto has_room = [this] {
+      return !is_draining_ && places_.taken(Clock::now()) < info.concurrency;
+    };
+    if (std::unique_lock lock(mutex_); !room_.wait_for(lock, look_interval, has_room)) return;
+    puller_.pull(
+        [&](const SessionId& session) {
+          // A turn of one of its own sessions may have come meanwhile.
+          const std::lock_guard lock(mutex_);
+          return has_room() && (places_.expect(session, Clock::now() + place_time), true);
+        },
+        [this](const SessionId& session) {
+          const std::lock_guard lock(mutex_);
+          places_.expect(session, {});
+        });
   }
 
   void stop_taking_work() {
@@ -293,9 +296,7 @@ class Worker::State final : public Gateway, public Observer {
     } else if constexpr (std::same_as<Command, UpdateSession>) {
       return holdings_->update(std::move(command)), Done{};
     } else if constexpr (std::same_as<Command, ReadPatch>) {
-      holdings_->save(session);
-      const auto checkpoint = replica_->state(session).checkpoint;
-      return checkpoint ? checkpoint->diff : engine().call(std::move(command));
+      return holdings_->patch(session);
     } else {
       const auto working = std::same_as<Command, ListChildren> ? nullptr : at_work(session);
       const auto reply = std::make_shared<std::promise<Result<Reply>>>();

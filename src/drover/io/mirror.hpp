@@ -28,7 +28,7 @@ struct Write {
     workspace = 14,  ///< The mirror's own. It is nothing to a journal.
   };
 
-  Kind kind{};
+  Kind kind = Kind::event;
   std::vector<std::string> fields;
 
   bool operator==(const Write&) const = default;
