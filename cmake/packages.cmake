@@ -13,6 +13,7 @@ set(CPACK_PACKAGE_CONTACT "The Drover project" CACHE STRING "The .deb's maintain
 set(CPACK_PACKAGE_DESCRIPTION "Drover runs OpenAI Codex agents, from one session to thousands, as a command
 line, a server and an ACP agent. `drover install` adds Codex itself.")
 set(CPACK_STRIP_FILES ON)
+set(CPACK_ARCHIVE_COMPRESSION_LEVEL 3)
 set(CPACK_VERBATIM_VARIABLES ON)
 
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)

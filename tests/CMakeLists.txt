@@ -68,6 +68,7 @@ endforeach()
 add_test(NAME package_test
   COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/package_test.sh ${PROJECT_SOURCE_DIR} ${PROJECT_BINARY_DIR})
 set_tests_properties(package_test PROPERTIES ENVIRONMENT CXX=${CMAKE_CXX_COMPILER} RESOURCE_LOCK install)
+add_subdirectory(packaging)
 
 # These fail on a lost turn or a wrong answer, and say nothing of speed.
 add_test(NAME chaos_test COMMAND ${PROJECT_SOURCE_DIR}/bench/chaos 80)

@@ -2,7 +2,7 @@
 // offers what that command takes.
 
 #include <drover/fronts/cli/usage.hpp>
-#include <drover/io/shell_words.hpp>
+#include <drover/io/shell_word.hpp>
 
 #include <fmt/format.h>
 

@@ -1,7 +1,7 @@
 #include <drover/fronts/cli/commands.hpp>
 #include <drover/fronts/cli/terminal.hpp>
 #include <drover/io/archive.hpp>
-#include <drover/io/shell_words.hpp>
+#include <drover/io/shell_word.hpp>
 #include <drover/io/url.hpp>
 #include <drover/messages/text.hpp>
 
