@@ -153,7 +153,7 @@ void ActingCodex::think(const std::string& id) {
     calls += item["type"].text() == "function_call" ? 1 : 0;
     outputs += item["type"].text() == "function_call_output" ? 1 : 0;
     if (item["role"].text() != "user") continue;
-    if (texts.emplace_back(codex::message_text(item)).find(':') == std::string::npos) continue;
+    if (!texts.emplace_back(codex::message_text(item)).contains(':')) continue;
     task = texts.back();
     calls = outputs = 0;
   }
