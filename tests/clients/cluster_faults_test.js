@@ -1,5 +1,5 @@
 // Three NATS servers and three workers on real Codex, each in a network namespace of its own, under
-// five faults. bench/cluster-faults runs it for longer.
+// five faults. `bench/cluster faults` runs it for longer.
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
 import { existsSync, readlinkSync, writeFileSync } from "node:fs";

@@ -1,8 +1,9 @@
 // The fronts on one NATS server and real workers. cluster_faults_test.js has the failures.
 import assert from "node:assert/strict";
 import { createHash, generateKeyPairSync, sign } from "node:crypto";
+import { once } from "node:events";
 import { writeFileSync } from "node:fs";
-import { connect } from "node:net";
+import { connect, createServer } from "node:net";
 import { join } from "node:path";
 import { test } from "node:test";
 import { chromium } from "playwright-core";
@@ -151,6 +152,90 @@ test("a repository's changes come back as a patch and move with the session, or 
   assert.equal((await api.ok("GET", "s/turns/c?wait=90")).error.code, "workspace_lost");
   assert.equal(await api.refusal("PUT", "s/turns/d", { prompt: "more" }), "409 workspace_lost");
   assert.equal(await api.refusal("GET", "s/patch"), "409 workspace_lost");
+}));
+
+test("no patch carries a key, as text or in a binary file", inCluster(async (cluster, world) => {
+  const user = new User(world);
+  user.commit({ "a.txt": "one\n", ".gitignore": "cache\n", old: `\0${madeUpKey}` });
+  await cluster.nats();
+  const worker = await cluster.worker();
+  const repository = `file://${world.workspace}`;
+  const key = "sk-made-up-$(echo 0123456789)";
+  const edit = `echo two >> a.txt; printf '\\377\\n' > latin; echo ${key} > k.txt; printf '\\0%s' ${key} > k.bin; rm old`;
+  const { task } = await user.batch([{ id: "task", prompt: running(edit), repository }], ["--nats", cluster.url]);
+  assert.deepEqual([task.diff.truncated, task.diff.uncommitted], [true, ["k.bin", "k.txt", "old"]]);
+  writeFileSync(join(world.dir, "patch"), task.diff.patch);
+  assert.equal(user.sh("git apply ../patch; git status --short"), "M a.txt\n?? latin");
+
+  // An ignored file is in no result, but would be in the log.
+  const api = await front(cluster, ["--set", `server.repositories=${repository}`]);
+  await api.ok("PUT", "s", { repository });
+  await api.turn("s", "a", running(`printf '\\0%s' ${key} > cache`));
+  worker.kill("SIGTERM");
+  await worker.exited;
+  await cluster.worker();
+  assert.equal(await api.refusal("PUT", "s/turns/b", { prompt: "more" }), "409 workspace_lost");
+}));
+
+test("a server's bounds and private paths hold on a worker, and two servers create a session once", inCluster(async (cluster, world) => {
+  const user = new User(world);
+  user.write({ "state/secret": "<in-state>", secret: "<in-hidden>", plain: "<in-sight>" });
+  await cluster.nats();
+  const wide = ["sandbox=full-access", "network=true", "git=push", `writable_roots=${world.dir}`, "endpoint=other"];
+  await cluster.worker([...wide.flatMap((setting) => ["--set", `session.${setting}`]), "--set", `endpoints.other.url=${world.modelUrl}`]);
+  const options = ["--state-dir", "state", "--set", "hidden=secret", "--set", "server.max_sandbox=workspace-write", "--set", "server.endpoints=default"];
+  const [one, other] = [await front(cluster, options), await front(cluster, options)];
+  const { settings } = await one.ok("PUT", "s", {});
+  assert.deepEqual([settings.sandbox, settings.network, settings.git, settings.writable_roots, settings.endpoint], ["workspace-write", undefined, undefined, undefined, "default"]);
+  const { text } = await one.turn("s", "a", script({ run: "cat state/secret secret plain" }));
+  assert.deepEqual(text.match(/<in-\w+>/g), ["<in-sight>"]);
+  assert.equal(await one.refusal("PUT", "t", { cwd: "state/cluster" }), "403 forbidden");
+
+  const { task } = await user.batch([{ id: "task", prompt: running("touch ../outside"), check: "test -e ../outside" }], ["--nats", cluster.url]);
+  assert.ok(task.passed);
+
+  for (const id of ["x", "y", "z"]) {
+    const [first, second] = await Promise.all([one.ok("PUT", id, {}), other.ok("PUT", id, {})]);
+    assert.deepEqual(first, second);
+  }
+}));
+
+test("a silent git server holds up neither Ctrl-C nor a worker's end", inCluster(async (cluster, world) => {
+  const user = new User(world);
+  const fetches = [];
+  const silent = createServer((socket) => fetches.push(socket.unref().resume().on("error", () => {})));
+  await once(silent.listen(0, "127.0.0.1").unref(), "listening");
+  await cluster.nats();
+  const worker = await cluster.worker();
+  const start = () => user.start([{ prompt: "p", repository: `git://127.0.0.1:${silent.address().port}/app` }], ["--nats", cluster.url]);
+  const first = start();
+  await eventually(() => fetches.length > 0);
+  first.kill("SIGINT");
+  assert.equal(JSON.parse(await user.finish(first, 130)).status, "interrupted");
+  await eventually(() => fetches.every(({ closed }) => closed));
+
+  const second = start();
+  await eventually(() => fetches.some(({ closed }) => !closed));
+  worker.kill("SIGTERM");
+  assert.equal(await worker.exited, 0);
+  await eventually(() => fetches.every(({ closed }) => closed));
+  second.kill("SIGINT");
+  assert.equal(JSON.parse(await user.finish(second, 130)).status, "interrupted");
+}));
+
+test("a batch ends when NATS stays down, with or without Ctrl-C", inCluster(async (cluster, world) => {
+  const user = new User(world);
+  const nats = await cluster.nats();
+  await cluster.model();
+  const worker = await cluster.worker();
+  const [left, interrupted] = ["one", "two"].map((say) => user.start([{ prompt: script({ say, hang: true }) }], ["--nats", cluster.url]));
+  await eventually(() => cluster.requests.length === 2);
+  nats.kill("SIGKILL");
+  await nats.exited;
+  worker.kill("SIGKILL");
+  interrupted.kill("SIGINT");
+  await Promise.all([user.finish(left, 1), user.finish(interrupted, 130)]);
+  assert.match(left.errors, /NATS: no answer/);
 }));
 
 test("a budget and a pause that one worker meets hold on the others", inCluster(async (cluster) => {

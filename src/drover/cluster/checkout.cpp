@@ -1,10 +1,14 @@
 #include <drover/cluster/checkout.hpp>
+#include <drover/io/process.hpp>
 #include <drover/worktrees/changes.hpp>
 
 #include <fmt/core.h>
 
+#include <algorithm>
+#include <csignal>
 #include <ranges>
 #include <set>
+#include <sstream>
 
 namespace drover::cluster {
 namespace {
@@ -13,6 +17,8 @@ namespace fs = std::filesystem;
 using worktrees::Git;
 
 constexpr std::size_t max_patch_bytes = 32U << 20U;
+constexpr Duration fetch_time = std::chrono::hours(1);
+constexpr Duration fetch_look_interval{100};
 
 /// What git cannot write out is not worth reading in.
 bool is_small(const fs::path& folder, const std::string& paths) {
@@ -25,12 +31,91 @@ bool is_small(const fs::path& folder, const std::string& paths) {
   return bytes <= max_patch_bytes;
 }
 
+/// As `Git::in(into)` would run it, but it can be stopped: the server may stay silent for ever.
+io::Exit fetch_while(const std::function<bool()>& is_wanted, const fs::path& into,
+                     const worktrees::Words& arguments) {
+  io::Command command{
+      {"git", "-C", into, "-c", "core.hooksPath=/dev/null", "-c", "core.fsmonitor=false", "-c",
+       "protocol.ext.allow=never", "fetch", "-q", "--no-recurse-submodules"},
+      io::current_environment()};
+  command.arguments.append_range(arguments);
+  std::erase_if(command.environment, [](const auto& entry) {
+    constexpr std::array harmless{"GIT_CONFIG_", "GIT_EXEC_PATH", "GIT_SSH", "GIT_SSL_"};
+    return entry.first.starts_with("GIT_") && std::ranges::none_of(harmless, [&](const char* lead) {
+             return entry.first.starts_with(lead);
+           });
+  });
+  command.environment["GIT_TERMINAL_PROMPT"] = "0";
+
+  std::promise<io::Exit> exited;
+  auto outcome = exited.get_future();
+  io::Loop loop;
+  const auto process = io::local_launcher(loop)(
+      command, {.output = [](const std::string&) {},
+                .output_closed = [] {},
+                .exited = [&](io::Exit how) { exited.set_value(std::move(how)); }});
+  process->close_input();
+  const auto deadline = Clock::now() + fetch_time;
+  while (outcome.wait_for(fetch_look_interval) == std::future_status::timeout) {
+    const bool is_late = Clock::now() >= deadline;
+    if (!is_late && is_wanted()) continue;
+    process->signal(SIGKILL);
+    outcome.wait();
+    throw is_late ? Failure(ErrorCode::request_timeout, "`git fetch` has not ended in an hour")
+                  : Failure(ErrorCode::closed, "`git fetch` was stopped");
+  }
+  return outcome.get();
+}
+
+struct KeyedFiles {
+  worktrees::Words paths;
+  worktrees::Words as_before;  ///< For `update-index --index-info`.
+};
+
+/// The changed files that hold a key, or did. A binary patch has both sides, and in a form in
+/// which no key can be found.
+KeyedFiles keyed_files(const Git& git, const std::string& base, const Secrets& secrets) {
+  struct Entry {
+    std::string path, old_mode, old_id, new_id;
+  };
+  std::vector<Entry> entries;
+  std::string ids;
+  std::istringstream listed(git.run({"diff-index", "--cached", "-z", "--no-renames", base}));
+  for (std::string head, new_mode; std::getline(listed, head, '\0');) {
+    auto& entry = entries.emplace_back();
+    std::istringstream(head.substr(1)) >> entry.old_mode >> new_mode >> entry.old_id >>
+        entry.new_id;
+    std::getline(listed, entry.path, '\0');
+    ids += fmt::format("{}\n{}\n", entry.old_id, entry.new_id);
+  }
+  if (entries.empty()) return {};
+
+  std::istringstream objects(git.run({"cat-file", "--batch=%(objectsize)"}, std::move(ids)));
+  const auto next_has_key = [&] {
+    std::string size;
+    std::getline(objects, size);
+    if (size.ends_with(" missing")) return false;
+    std::string content(std::stoull(size) + 1, '\0');
+    objects.read(content.data(), std::ssize(content));
+    return secrets.redact(content);
+  };
+  KeyedFiles keyed;
+  for (const auto& entry : entries) {
+    const bool had_key = next_has_key();
+    if (!next_has_key() && !had_key) continue;
+    keyed.paths.push_back(entry.path);
+    keyed.as_before.push_back(fmt::format("{} {}\t{}", entry.old_mode, entry.old_id, entry.path));
+  }
+  return keyed;
+}
+
 }  // namespace
 
 Checkout::Checkout(const Folders& parents, const std::string& repository,
-                   const std::string& revision, const Checkpoint* from)
+                   const std::string& revision, const Checkpoint* from,
+                   const std::function<bool()>& is_wanted)
     : files_(parents.files, "checkout-"), hidden_(parents.hidden, "git-") {
-  base_ = fetch(repository, from != nullptr ? from->base : revision);
+  base_ = fetch(repository, from != nullptr ? from->base : revision, is_wanted);
   const auto own = Git::in(folder());
   own.run({"init", "--quiet", "--template="});
   own.run({"fetch", "--quiet", "--update-shallow", hidden_.path(), "refs/heads/base"});
@@ -43,18 +128,20 @@ Checkout::Checkout(const Folders& parents, const std::string& repository,
   if (!applied.ok()) throw Failure(lost_files());
 }
 
-std::string Checkout::fetch(const std::string& repository, const std::string& revision) const {
-  const auto hidden = Git::in(hidden_.path()).with_setting("protocol.ext.allow=never");
+std::string Checkout::fetch(const std::string& repository, const std::string& revision,
+                            const std::function<bool()>& is_wanted) const {
+  const auto hidden = Git::in(hidden_.path());
   auto commit = attempt([&] {
     hidden.run({"init", "--quiet", "--bare", "--template="});
     const auto name = revision.empty() ? "HEAD" : revision;
     const bool is_fetched =
-        attempt([&] {
-          return hidden.run({"fetch", "-q", "--depth=1", "--", repository, name});
-        }).ok();
+        fetch_while(is_wanted, hidden_.path(), {"--depth=1", "--", repository, name}).code == 0;
     // A server need not give a commit by its name, and none does by a short one.
-    if (!is_fetched)
-      hidden.run({"fetch", "-q", "--tags", "--", repository, "+refs/heads/*:refs/all/*"});
+    if (!is_fetched) {
+      const auto all = fetch_while(is_wanted, hidden_.path(),
+                                   {"--tags", "--", repository, "+refs/heads/*:refs/all/*"});
+      if (all.code != 0) throw Failure(ErrorCode::invalid_input, "`git fetch` " + all.describe());
+    }
     const auto found = hidden.ask({"rev-parse", "--verify", "--quiet", "--end-of-options",
                                    (is_fetched ? "FETCH_HEAD" : name) + "^{commit}"});
     if (!found) throw Failure(ErrorCode::invalid_input, fmt::format("it has no `{}`", name));
@@ -63,7 +150,10 @@ std::string Checkout::fetch(const std::string& repository, const std::string& re
     return id;
   });
   if (commit.ok()) return commit.value();
-  throw Failure(ErrorCode::invalid_input,
+  const auto code = commit.error().code;
+  throw Failure(code == ErrorCode::closed || code == ErrorCode::request_timeout
+                    ? code
+                    : ErrorCode::invalid_input,
                 fmt::format("`repository`: {}: {}", repository, commit.error().message));
 }
 
@@ -84,6 +174,13 @@ Checkpoint Checkout::checkpoint(std::uint64_t seq, const Secrets& secrets) const
   worktrees::Changes changes{base_, base_};
   changes.files = worktrees::parse_diff(
       kept.run({"diff-index", "--cached", "-z", "--raw", "--numstat", "--no-renames", base_}));
+  const auto keyed = keyed_files(kept, base_, secrets);
+  if (!keyed.paths.empty()) {
+    // The next `add` brings them back.
+    kept.run({"update-index", "-z", "--index-info"}, worktrees::joined(keyed.as_before));
+    changes.uncommitted = keyed.paths;
+    made.is_whole = false;
+  }
   made.patch = changes.patch = patch_of(kept);
   if (!is_utf8(changes.patch)) {
     // JSON could not carry it as text.
@@ -98,7 +195,8 @@ Checkpoint Checkout::checkpoint(std::uint64_t seq, const Secrets& secrets) const
   made.is_whole &= is_small(folder(), ignored);
   if (!ignored.empty() && made.is_whole) {
     worktrees::copy_index(hidden_.path() / "index", hidden_.path() / "all");
-    made.is_whole = git("all").ask({"add", "--all", "--force", "--ignore-errors"}).has_value();
+    made.is_whole = git("all").ask({"add", "--all", "--force", "--ignore-errors"}).has_value() &&
+                    keyed_files(git("all"), base_, secrets).paths.empty();
     made.patch = patch_of(git("all"));
   }
   // Of a repository within, git holds only the name of a commit.
@@ -106,10 +204,12 @@ Checkpoint Checkout::checkpoint(std::uint64_t seq, const Secrets& secrets) const
                    made.patch.size() <= max_patch_bytes && !secrets.redact(made.patch);
   if (!made.is_whole) made.patch.clear();
 
-  secrets.redact(changes.patch);
-  changes.truncated = changes.patch.size() > max_patch_bytes;
-  if (changes.truncated) changes.patch.resize(max_patch_bytes);
+  // A file's name may still hold a key.
+  changes.truncated = secrets.redact(changes.patch) || !keyed.paths.empty() ||
+                      changes.patch.size() > max_patch_bytes;
+  changes.patch.resize(std::min(changes.patch.size(), max_patch_bytes));
   made.diff = to_json(changes);
+  secrets.redact(made.diff.text);
   return made;
 }
 

@@ -18,17 +18,19 @@ class Checkout {
     std::filesystem::path hidden;
   };
 
-  /// With the files of `from`, if there is one. Throws `invalid_input` or `workspace_lost`.
+  /// With the files of `from`, if there is one. Throws `invalid_input`, `request_timeout` or
+  /// `workspace_lost`; or `closed` if `is_wanted` says no while it fetches.
   Checkout(const Folders& parents, const std::string& repository, const std::string& revision,
-           const Checkpoint* from);
+           const Checkpoint* from, const std::function<bool()>& is_wanted);
 
   const std::filesystem::path& folder() const { return files_.path(); }
 
-  /// The files as they are now.
+  /// The files as they are now, but for those that hold a key.
   Checkpoint checkpoint(std::uint64_t seq, const Secrets& secrets) const;
 
  private:
-  std::string fetch(const std::string& repository, const std::string& revision) const;
+  std::string fetch(const std::string& repository, const std::string& revision,
+                    const std::function<bool()>& is_wanted) const;
   worktrees::Git git(const char* index) const;
 
   io::TempDir files_;

@@ -6,6 +6,8 @@
 #include <drover/cluster/seats.hpp>
 #include <drover/cluster/wire.hpp>
 #include <drover/io/log.hpp>
+#include <drover/io/process.hpp>
+#include <drover/launch/workspace.hpp>
 
 #include <fmt/core.h>
 
@@ -56,11 +58,15 @@ class Front final : public Gateway {
   }
 
   void recall_with(Recall recall) override { recall_ = std::move(recall); }
-  void give_up_waiting() override { tickets_.give_up(); }
+
+  void give_up_waiting() override {
+    has_given_up_ = true;
+    tickets_.give_up();
+  }
 
   void stop() override {
     is_stopping_ = true;
-    tickets_.give_up();
+    give_up_waiting();
     streams_.lose_patience();
     strands_.close();
     if (seats_) seats_->close();
@@ -181,10 +187,17 @@ class Front final : public Gateway {
 
   Done carry_out(const CancelTurn& command, const LetGo& let_go) {
     if (!command.turn.empty()) return while_open(command, let_go);
-    while (!at_owner(command, let_go)) {
-      if (archive_->cancel(command.session)) return seats_->look_up(command.session), Done{};
+    try {
+      while (!at_owner(command, let_go)) {
+        if (archive_->cancel(command.session)) return seats_->look_up(command.session), Done{};
+      }
+      return {};
+    } catch (const Failure& failure) {
+      // Nobody repeats the cancel, so they would wait for an end that does not come.
+      if (failure.error().code == ErrorCode::storage_error)
+        seats_->fail_readers(command.session, failure.error());
+      throw;
     }
-    return {};
   }
 
   Done carry_out(const UpdateSession& command, const LetGo& let_go) {
@@ -239,7 +252,12 @@ class Front final : public Gateway {
   template <class Command>
   std::optional<typename Command::Reply> call(
       const std::string& worker, const Command& command, const LetGo& sent = [] {}) {
-    const auto is_alive = [&] { return !is_stopping_ && holds_lease(streams_.leases(), worker); };
+    const auto is_alive = [&] {
+      if constexpr (std::same_as<Command, Adopt>) {
+        if (has_given_up_) withdraw(worker, command.session);
+      }
+      return !is_stopping_ && holds_lease(streams_.leases(), worker);
+    };
     const auto reply =
         caller_.call(orders_subject(streams_, worker), encode(Order(command)), is_alive, sent);
     if (!reply && is_stopping_) throw Failure(ErrorCode::closed, "the engine is shutting down");
@@ -252,6 +270,13 @@ class Front final : public Gateway {
     if (const auto* error = std::get_if<Error>(&answer)) throw Failure(*error);
     auto* value = std::get_if<typename Command::Reply>(&answer);
     return value != nullptr ? std::optional(std::move(*value)) : std::nullopt;
+  }
+
+  /// It is sent once, and may be lost.
+  void withdraw(const std::string& worker, const SessionId& session) {
+    caller_.call(
+        orders_subject(streams_, worker), encode(Order(Withdraw{session})), [] { return false; },
+        [] {});
   }
 
   /// Nothing if it has none.
@@ -300,7 +325,15 @@ class Front final : public Gateway {
         .submitter = submitter_,
         .is_new = !head.exists,
         .offline = !settings().offline_url.empty(),
-        .is_eager = observer_ == nullptr};
+        .is_eager = observer_ == nullptr,
+        .is_bounded = observer_ != nullptr};
+    if (order.is_bounded && settings().server.endpoints && !order.defaults.endpoint)
+      order.defaults.endpoint = default_endpoint;
+    order.hidden.assign_range(launch::private_paths(settings(), environment_));
+    // These may exist on the worker alone.
+    for (const auto& path : settings().hidden) {
+      if (!path.empty()) order.hidden.push_back(std::filesystem::absolute(path));
+    }
     const auto& tenants = settings().server.tenants;
     if (const auto tenant = tenants.find(tenant_of(session)); tenant != tenants.end())
       order.tenant_budget = tenant->second.budget;
@@ -358,6 +391,8 @@ class Front final : public Gateway {
   Observer* observer_ = nullptr;
   Recall recall_;
   std::string submitter_;
+  Environment environment_ = io::current_environment();
+  std::atomic<bool> has_given_up_ = false;
   std::atomic<bool> is_stopping_ = false;
   std::once_flag introduced_;
 

@@ -4,6 +4,7 @@
 #include <drover/launch/choices.hpp>
 #include <drover/launch/environment.hpp>
 #include <drover/messages/settings_json.hpp>
+#include <drover/messages/text.hpp>
 #include <drover/supervisors/unowned.hpp>
 
 #include <fmt/core.h>
@@ -68,9 +69,33 @@ void Holdings::check(const Adopt& order) const {
   }
 }
 
+/// `launch::private_paths` follows these links, for every thread that is opened from now on.
+void Holdings::hide(const std::vector<std::filesystem::path>& paths) const {
+  const auto links = engine_.settings.state_dir / "hidden";
+  io::make_private_dir(links);
+  for (const auto& path : paths) {
+    const auto link = links / digest(path.native());
+    std::error_code error;
+    std::filesystem::create_symlink(path, link, error);
+    if (error && error != std::errc::file_exists)
+      throw std::filesystem::filesystem_error("cannot hide a path", path, link, error);
+  }
+}
+
+void Holdings::stop_fetching(const SessionId& session) {
+  const std::lock_guard lock(mutex_);
+  fetching_.erase(session);
+}
+
+void Holdings::stop_fetching() {
+  const std::lock_guard lock(mutex_);
+  may_fetch_ = false;
+}
+
 std::optional<SessionOpened> Holdings::adopt(Adopt order) {
   const auto session = order.session;
   check(order);
+  hide(order.hidden);
   if (has(session)) {
     if (auto attached = attach(order)) return attached;
     release(session);
@@ -96,6 +121,7 @@ std::optional<SessionOpened> Holdings::adopt(Adopt order) {
     return open(std::move(order), waits && !title.worker.empty());
   } catch (...) {
     replica_.state(session).key ? release(session) : destroy(session);
+    if (current_error().code == ErrorCode::closed) return std::nullopt;
     throw;
   }
 }
@@ -156,10 +182,15 @@ void Holdings::furnish(const SessionId& session, SessionSettings& settings) {
                              : given);
     }
     const Checkout::Folders folders{checkouts_->path(), engine_.settings.state_dir};
+    fetching_.insert(session);
     lock.unlock();
-    auto checkout =
-        std::make_shared<const Checkout>(folders, settings.repository.value_or(""),
-                                         settings.revision.value_or(""), state.checkpoint.get());
+    const auto is_wanted = [&] {
+      const std::lock_guard asking(mutex_);
+      return may_fetch_ && fetching_.contains(session);
+    };
+    auto checkout = std::make_shared<const Checkout>(folders, settings.repository.value_or(""),
+                                                     settings.revision.value_or(""),
+                                                     state.checkpoint.get(), is_wanted);
     settings.cwd = checkout->folder();
     lock.lock();
     held_[session] = std::move(checkout);
@@ -235,6 +266,7 @@ void Holdings::destroy(const SessionId& session) {
 
 void Holdings::drop(const SessionId& session) {
   std::unique_lock lock(mutex_);
+  fetching_.erase(session);
   const auto entry = held_.extract(session);
   lock.unlock();
 }

@@ -3,6 +3,8 @@
 #include <drover/cluster/checkout.hpp>
 #include <drover/cluster/node.hpp>
 
+#include <set>
+
 namespace drover::cluster {
 
 /// Takes sessions into a worker's engine and lets them go. Calls block, and those for one session
@@ -14,8 +16,12 @@ class Holdings {
   bool has(const SessionId& session) const;
   std::vector<SessionId> sessions() const;
 
-  /// Nothing if another worker has it.
+  /// Nothing if another worker has it, or its fetch was stopped.
   std::optional<SessionOpened> adopt(Adopt order);
+
+  // These two do not block, and may come at any time. The second holds for good.
+  void stop_fetching(const SessionId& session);
+  void stop_fetching();
 
   void update(UpdateSession command);
 
@@ -32,6 +38,7 @@ class Holdings {
 
  private:
   void check(const Adopt& order) const;
+  void hide(const std::vector<std::filesystem::path>& paths) const;
   std::optional<SessionOpened> attach(const Adopt& order);
   SessionOpened open(Adopt order, bool was_lost);
   void furnish(const SessionId& session, SessionSettings& settings);
@@ -49,6 +56,8 @@ class Holdings {
   mutable std::mutex mutex_;
   std::optional<Scratch> checkouts_;
   std::map<SessionId, std::shared_ptr<const Checkout>> held_;
+  std::set<SessionId> fetching_;
+  bool may_fetch_ = true;
 };
 
 }  // namespace drover::cluster

@@ -165,9 +165,12 @@ std::string JetStream::ask(const std::string& subject, const std::string& body) 
   const auto deadline = Clock::now() + patience;
   for (auto wait = first_wait;; wait = std::min(2 * wait, longest_wait)) {
     auto reply = nats_.request({{"$JS.API." + subject, body}}, wait).front();
-    if (reply && reply->status.empty() && !will_pass(error_in(reply->data)))
+    if (reply && reply->status.empty() && !will_pass(error_in(reply->data))) {
+      is_down_ = false;
       return std::move(reply->data);
-    if (Clock::now() >= deadline || !is_patient_)
+    }
+    if (Clock::now() >= deadline) is_down_ = true;
+    if (is_down_ || !is_patient_)
       throw Failure(ErrorCode::storage_error, "NATS: " + reason_in(reply));
     std::this_thread::sleep_for(retry_pause);
   }

@@ -51,6 +51,8 @@ class JetStream {
   ClusterSettings settings_;
   Nats nats_;
   std::atomic<bool> is_patient_ = true;
+  /// One question has run out of patience, so until there is an answer the others do not wait.
+  std::atomic<bool> is_down_ = false;
   std::unique_ptr<Stream> records_;
   std::unique_ptr<Stream> leases_;
   std::unique_ptr<Stream> active_;

@@ -33,12 +33,22 @@ struct Adopt {
   bool is_new = false;    ///< The front has found no such session.
   bool offline = false;   ///< The front must not reach a real model.
   bool is_eager = false;  ///< Each turn follows the last at once, so it keeps its place between.
+  /// The front has held the settings to its bounds, so the worker's defaults must not widen them.
+  bool is_bounded = false;
   Caps tenant_budget{};
+  std::vector<std::filesystem::path> hidden{};  ///< The front's, which the worker may have too.
 };
 
-using Order = std::variant<Adopt, SubmitTurn, CompactSession, SteerTurn, CancelTurn, UpdateSession,
-                           WakeSession, StopSession, RunCommand, AnswerTool, AnswerApproval,
-                           CloseSession, DestroySession, ListChildren, ListModels, ReadPatch>;
+/// Stops the git for which an `Adopt` waits, if there is one. That is then answered with `NotMine`.
+struct Withdraw {
+  using Reply = Done;
+  SessionId session;
+};
+
+using Order =
+    std::variant<Adopt, SubmitTurn, CompactSession, SteerTurn, CancelTurn, UpdateSession,
+                 WakeSession, StopSession, RunCommand, AnswerTool, AnswerApproval, CloseSession,
+                 DestroySession, ListChildren, ListModels, ReadPatch, Withdraw>;
 
 /// The session's next command must find it done. Others may wait for what follows them.
 template <class Command>

@@ -187,8 +187,15 @@ bool Seats::look_up(const SessionId& session) {
 }
 
 void Seats::plan_check(const SessionId& session, Seat& seat) {
-  if (!std::exchange(seat.is_to_be_checked, true))
-    strands_.post(session, [this, session](const auto&) { check(session); });
+  if (std::exchange(seat.is_to_be_checked, true)) return;
+  strands_.post(session, [this, session](const auto&) {
+    try {
+      check(session);
+    } catch (const Failure& failure) {
+      if (failure.error().code == ErrorCode::storage_error) fail_readers(session, failure.error());
+      throw;
+    }
+  });
 }
 
 void Seats::check(const SessionId& session) {
@@ -198,8 +205,12 @@ void Seats::check(const SessionId& session) {
   // A worker that refuses it may have ended its turns. If not, a server tries again.
   if (placed.ok() || placed.error().code == ErrorCode::closed || !look_up(session)) return;
   io::log_error("its turns cannot go on: " + placed.error().message, session);
+  fail_readers(session, placed.error());
+}
+
+void Seats::fail_readers(const SessionId& session, const Error& error) {
   with(session, [&](Seat& seat) {
-    for (const auto& reader : std::exchange(seat.readers, {})) reader.then(placed.error());
+    for (const auto& reader : std::exchange(seat.readers, {})) reader.then(error);
   });
 }
 
@@ -219,8 +230,15 @@ void Seats::watch() {
   archive_.forget_unused();
   if (const std::lock_guard lock(mutex_); seats_.empty()) return;
   const auto asked = Clock::now();
-  const auto alive = streams_.leases().keys({}) | std::ranges::to<std::set>();
+  auto workers = attempt([&] { return streams_.leases().keys({}); });
   const std::lock_guard lock(mutex_);
+  if (!workers.ok()) {
+    for (auto& seat : std::views::values(seats_)) {
+      for (const auto& reader : std::exchange(seat.readers, {})) reader.then(workers.error());
+    }
+    throw Failure(workers.error());
+  }
+  const auto alive = workers.value() | std::ranges::to<std::set>();
   for (auto& [session, seat] : seats_) {
     if (seat.last_heard > asked) continue;
     const bool is_orphan = !seat.worker.empty() && !alive.contains(seat.worker);

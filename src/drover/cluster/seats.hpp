@@ -82,6 +82,9 @@ class Seats {
 
   void leave(const SessionId& session);
 
+  /// Answers those who wait for its events.
+  void fail_readers(const SessionId& session, const Error& error);
+
   /// False if it has none.
   template <class Use>
   bool with(const SessionId& session, const Use& use) {

@@ -101,6 +101,10 @@ class Worker::State final : public Gateway, public Observer {
     settings.session.answers_approvals.reset();
     settings.session.repository.reset();
     settings.session.revision.reset();
+    reach_ = {.sandbox = std::exchange(settings.session.sandbox, {}),
+              .network = std::exchange(settings.session.network, {}),
+              .writable_roots = std::exchange(settings.session.writable_roots, {}),
+              .git = std::exchange(settings.session.git, {})};
     return with_scratch_state(std::move(settings), scratch_);
   }
 
@@ -236,6 +240,7 @@ class Worker::State final : public Gateway, public Observer {
 
   void stop_taking_work() {
     is_draining_ = true;
+    if (holdings_) holdings_->stop_fetching();
     pulling_.reset();
     if (renewing_) renewing_->hurry();
   }
@@ -246,6 +251,14 @@ class Worker::State final : public Gateway, public Observer {
     auto order = attempt([&] { return decode<Order>(request); });
     if (!order.ok()) return respond(encode(Answer<CloseSession>(order.error())));
     std::visit([&](auto& command) { on_command(std::move(command), respond); }, order.value());
+  }
+
+  /// The session's strand is busy with what this is to stop.
+  void on_command(const Withdraw& command, const Callee::Respond& respond) {
+    strands_.post([this, session = command.session, respond] {
+      holdings_->stop_fetching(session);
+      respond(encode(Answer<Withdraw>(Done{})));
+    });
   }
 
   template <class Command>
@@ -269,6 +282,7 @@ class Worker::State final : public Gateway, public Observer {
     const auto session = order.session;
     const bool is_eager = order.is_eager;
     const auto working = at_work(session);
+    if (!order.is_bounded) order.defaults = layered(reach_, order.defaults);
     auto opened = is_draining_ && !holdings_->has(session) ? std::nullopt
                                                            : holdings_->adopt(std::move(order));
     if (!opened) return NotMine{};
@@ -409,6 +423,9 @@ class Worker::State final : public Gateway, public Observer {
   std::map<SessionId, Open> open_;
   std::map<std::string, std::size_t> shared_refusals_;
 
+  /// The worker's defaults for what commands may reach. The engine does not know them, since a
+  /// server's sessions must not get them.
+  SessionSettings reach_;
   std::optional<Scratch> scratch_;
   std::unique_ptr<LocalEngine> engine_;
   std::unique_ptr<Replica> replica_;

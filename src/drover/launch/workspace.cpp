@@ -131,6 +131,11 @@ Paths private_paths(const Settings& settings, const Environment& environment) {
   }
   for (const auto& path : settings.hidden) add_if_present(paths, path);
   for (const auto& entry : settings.endpoints) add_if_present(paths, entry.second.login);
+  // A cluster's worker keeps links there to the private paths of its fronts.
+  if (const auto links = settings.state_dir / "hidden";
+      !settings.cluster.url.empty() && fs::exists(links)) {
+    for (const auto& link : fs::directory_iterator(links)) add_if_present(paths, link.path());
+  }
 
   std::erase_if(paths, [](const fs::path& path) {
     return !fs::is_directory(path) && !fs::is_regular_file(path);

@@ -44,10 +44,15 @@ bool lies_in(const fs::path& folder, const std::vector<fs::path>& roots, bool is
 void check_folders(const Settings& settings, const Caller& caller, const SessionSettings& session) {
   const bool is_far = launch::has_far_workspace(settings, session);
   const bool may_be_far = session.launcher && !settings.cluster.url.empty();
+  std::vector closed{settings.data_dir};
+  // The engine refuses these, but a worker's knows only its own.
+  for (const auto& folder : {settings.state_dir, settings.sqlite_dir}) {
+    if (!settings.cluster.url.empty() && !folder.empty()) closed.push_back(folder);
+  }
   const auto check = [&](std::string_view key, const fs::path& folder,
                          const std::vector<fs::path>& roots) {
     const auto fits = [&](bool as_far) {
-      return lies_in(folder, roots, as_far) && !lies_in(folder, {settings.data_dir}, as_far);
+      return lies_in(folder, roots, as_far) && !lies_in(folder, closed, as_far);
     };
     if (fits(is_far) && (!may_be_far || fits(true))) return;
     throw Failure(ErrorCode::forbidden,

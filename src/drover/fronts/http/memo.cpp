@@ -73,6 +73,14 @@ Budget at_most(Budget budget, const Budget& most) {
   return budget;
 }
 
+/// The workers' default launcher may lead to a place where this machine's links mean nothing, so
+/// they get the folders that were checked.
+void resolve_folders(SessionSettings& asked) {
+  if (asked.cwd) asked.cwd = std::filesystem::weakly_canonical(*asked.cwd);
+  if (!asked.writable_roots) return;
+  for (auto& root : *asked.writable_roots) root = std::filesystem::weakly_canonical(root);
+}
+
 }  // namespace
 
 bool was_created_by(const SessionInfo& session, const RawJson& body) {
@@ -106,6 +114,9 @@ SessionSettings requested_settings(const Settings& settings, const Caller& calle
                           ? read_session_settings(as_table(earlier->settings.text), "/")
                           : SessionSettings{};
   check_bounds(settings, caller, stored, asked);
+  if (!settings.cluster.url.empty() && !asked.launcher && !stored.launcher &&
+      !settings.session.launcher)
+    resolve_folders(asked);
   if (const auto budget = layered(stored, asked).budget; budget && settings.session.budget)
     asked.budget = at_most(*budget, *settings.session.budget);
 

@@ -68,29 +68,56 @@ void list_by_state(Call& call, const ListSessions& range) {
   }
 }
 
+void reply_to_repeat(Call& call, const SessionInfo& stored) {
+  if (!was_created_by(stored, call.body))
+    throw Failure(ErrorCode::conflict,
+                  "the session was created with another body; PATCH changes its settings");
+  call.reply(basics(stored).done());
+}
+
+/// If another server has come first, this request is a repeat of that one's.
+void reply_to_failed_creation(Call& call, const Error& error, const Hold& hold) {
+  if (error.code != ErrorCode::session_busy && error.code != ErrorCode::conflict)
+    throw Failure(error);
+  call.api.port.send(DescribeSession{call.session},
+                     [kept = call.shared_from_this(), error, hold](Result<SessionInfo> stored) {
+                       kept->guard([&] {
+                         if (!stored.ok()) throw Failure(error);
+                         reply_to_repeat(*kept, stored.value());
+                       });
+                     });
+}
+
 void create(Call& call, const Hold& hold) {
   call.api.refuse_if_draining();
   auto settings =
       requested_settings(call.api.port.settings(), call.caller, call.session, nullptr, call.body);
-  const auto created =
-      call.next([&call, hold](Done) { reply_with_basics(call, call.session, hold); });
+  const auto created = [kept = call.shared_from_this(), hold](const Result<Done>& made) {
+    kept->guard([&] {
+      made.ok() ? reply_with_basics(*kept, kept->session, hold)
+                : reply_to_failed_creation(*kept, made.error(), hold);
+    });
+  };
   const auto messages = JsonView(call.body.text)["messages"];
   if (!messages.exists())
     return call.api.openings.configure(call.session, std::move(settings), created);
   if (!messages.raw().starts_with('['))
     throw Failure(ErrorCode::invalid_input, "`messages` must be a list");
 
-  call.ask(ImportSession{call.session, parse_transcript(messages.raw()), settings},
-           [&call, settings, created](const SessionId& session) {
-             call.api.openings.configure(
-                 session, settings, [&port = call.api.port, session, created](Result<Done> opened) {
-                   // An import does not check the settings, and a request that is refused must
-                   // leave nothing.
-                   opened.ok() ? created(opened)
-                               : port.send(DestroySession{session},
-                                           [created, opened](const auto&) { created(opened); });
-                 });
-           });
+  call.api.port.send(
+      ImportSession{call.session, parse_transcript(messages.raw()), settings},
+      [&call, settings, created](Result<SessionId> imported) {
+        if (!imported.ok()) return created(imported.error());
+        const auto& session = imported.value();
+        call.api.openings.configure(
+            session, settings, [&port = call.api.port, session, created](Result<Done> opened) {
+              // An import does not check the settings, and a request that is refused must
+              // leave nothing.
+              opened.ok() ? created(opened)
+                          : port.send(DestroySession{session},
+                                      [created, opened](const auto&) { created(opened); });
+            });
+      });
 }
 
 }  // namespace
@@ -108,16 +135,14 @@ void list_sessions(Call& call) {
 
 void put_session(Call& call) {
   call.exclusively([&call](const Hold& hold) {
-    call.api.port.send(DescribeSession{call.session}, [kept = call.shared_from_this(), &call,
-                                                       hold](Result<SessionInfo> stored) {
-      call.guard([&] {
-        if (!stored.ok() && stored.error().code == ErrorCode::not_found) return create(call, hold);
-        if (!was_created_by(stored.value(), call.body))
-          throw Failure(ErrorCode::conflict,
-                        "the session was created with another body; PATCH changes its settings");
-        call.reply(basics(stored.value()).done());
-      });
-    });
+    call.api.port.send(DescribeSession{call.session},
+                       [kept = call.shared_from_this(), &call, hold](Result<SessionInfo> stored) {
+                         call.guard([&] {
+                           if (!stored.ok() && stored.error().code == ErrorCode::not_found)
+                             return create(call, hold);
+                           reply_to_repeat(call, stored.value());
+                         });
+                       });
   });
 }
 
