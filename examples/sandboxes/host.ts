@@ -39,8 +39,10 @@ export async function main(provider: Provider): Promise<never> {
   await bridge.start(key, process.env.OPENAI_BASE_URL);
   if (isNew) await bridge.submit("main", "1", second);
 
-  for await (const event of bridge.events("main", isNew ? 0 : Number(second))) {
-    await new Promise((resolve) => process.stdout.write(JSON.stringify(event) + "\n", resolve));
+  // From the first event, since the turn may have ended at or before the last one that was seen.
+  const seen = isNew ? 0 : Number(second);
+  for await (const event of bridge.events("main", 0)) {
+    if (event.seq > seen) await new Promise((resolve) => process.stdout.write(JSON.stringify(event) + "\n", resolve));
     if (event.type === "turn.finished") process.exit(event.status === "completed" ? 0 : 1);
   }
   throw new Error("The events have ended.");

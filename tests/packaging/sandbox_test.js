@@ -118,5 +118,8 @@ test("a sandbox is prepared once, and its turn outlives the host and the bridge"
   assert.equal(await second.exited, 0, second.errors);
   assert.deepEqual([...first.events.slice(0, -1), ...second.events], third.events);
   assert.match(third.events.at(-1).text, /^Done\./);
+  const late = host(["resume", "box-1", String(third.events.at(-1).seq)]);
+  assert.equal(await late.exited, 0, late.errors);
+  assert.deepEqual(late.events, []);
   assert.equal(readFileSync(join(home, "workspace/log"), "utf8"), "once\n");
 }));
