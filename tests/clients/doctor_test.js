@@ -30,7 +30,7 @@ async function listening(server) {
 
 test("a sound machine passes, and keeps no session", inWorld(async (world) => {
   const found = await doctor(world, ["--base-url", world.modelUrl, "--call-model"]);
-  for (const check of ["state", "codex", "credentials", "endpoint", "sandbox", "model"]) assertFound(found[check], "ok", /./);
+  for (const check of ["state", "codex", "launchers", "credentials", "endpoint", "sandbox", "model"]) assertFound(found[check], "ok", /./);
   assert.match(found.limits.message, /open files/);
   assert.equal(found.exit, 0);
   assert.equal(world.run(world.command[0], ["sessions", "list", "--json"]), "");
@@ -90,6 +90,20 @@ test("an endpoint that is down, is not vouched for, or refuses the key", inWorld
   assert.equal((await doctor(world, refusing)).exit, 0);
   assert.equal(requests, 0);
   assertFound((await doctor(world, [...refusing, "--call-model"])).model, "failed", /401/, /key or login/);
+}));
+
+test("a launcher that is broken, or cannot take the login, is named", inWorld(async (world) => {
+  const wrapped = ["--set", "session.launcher=bubblewrap"];
+  const missing = await doctor(world, ["--offline", ...wrapped, "--set", 'launchers.bubblewrap.command=["no-such-program"]']);
+  assertFound(missing.sandbox, "failed", /no-such-program/, /`launchers\.bubblewrap`/);
+
+  const quick = ["--codex", "/nowhere", "--base-url", world.modelUrl];
+  assertFound((await doctor(world, [...quick, "--set", "launchers.box.kind=container"])).launchers, "failed", /`launchers\.box` needs an `image`/, /entry/);
+
+  const login = join(world.dir, "auth.json");
+  writeFileSync(login, JSON.stringify({ tokens: { access_token: madeUpKey } }));
+  const found = await doctor(world, [...quick, ...wrapped, "--set", `endpoints.default.login=${login}`]);
+  assertFound(found.credentials, "failed", /does not support an endpoint with a login/, /OPENAI_API_KEY/);
 }));
 
 test("without user namespaces, only an external sandbox works", inWorld(async (world) => {

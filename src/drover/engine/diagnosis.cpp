@@ -7,6 +7,7 @@
 #include <drover/launch/choices.hpp>
 #include <drover/launch/environment.hpp>
 #include <drover/launch/install.hpp>
+#include <drover/launch/launchers.hpp>
 #include <drover/launch/provisioner.hpp>
 #include <drover/messages/text.hpp>
 
@@ -50,13 +51,17 @@ class Doctor {
                                  "Make that folder writable, or choose another with --state-dir");
     const bool has_codex =
         check("codex", &Doctor::codex, "Correct codex.path or codex.version, or leave them out");
+    check("launchers", &Doctor::launchers,
+          "Correct that entry of `launchers`, or session.launcher");
     const bool has_credentials =
         check("credentials", &Doctor::credentials,
               "Set OPENAI_API_KEY, run `codex login`, or correct the setting that is named");
     const bool has_endpoint = check("endpoint", &Doctor::endpoint, "Correct the endpoint's url",
                                     has_credentials ? "" : "credentials");
     check("sandbox", &Doctor::sandbox, "Correct the session settings, or give another --cwd",
-          has_codex ? "" : "codex");
+          !has_codex  ? "codex"
+          : launcher_ ? ""
+                      : "launchers");
     check("limits", &Doctor::limits, "Mount /proc");
     if (!calls_model) return;
     check("model", &Doctor::model, "Check the key or login, the model's name and your quota",
@@ -116,10 +121,19 @@ class Doctor {
             "Leave out --codex and codex.path, to use the pinned one"};
   }
 
+  Finding launchers() {
+    const auto usual = launch::launcher_of(settings_.session);
+    launch::find_launcher(settings_, usual);
+    launcher_ = usual;
+    for (const auto& entry : settings_.launchers) launch::find_launcher(settings_, entry.first);
+    return {Health::ok, fmt::format("sessions use `{}` by default", usual)};
+  }
+
   Finding credentials() {
     // A mistake in the other session settings is for the check of the sandbox to report.
-    const auto choices = launch::choose(settings_, environment_,
-                                        {.endpoint = settings_.session.endpoint, .cwd = "/"});
+    const auto choices =
+        launch::choose(settings_, environment_,
+                       {.endpoint = settings_.session.endpoint, .cwd = "/", .launcher = launcher_});
     providers_ = choices.pool.empty() ? std::vector{choices.provider} : choices.pool;
     std::vector<std::string> sources;
     for (const auto& provider : providers_) {
@@ -188,10 +202,19 @@ class Doctor {
     const auto mode = sandbox_of(settings.session);
     if (outcome.ok() && outcome.value().passed())
       return {Health::ok, fmt::format("commands run under `{}`", name_of(mode))};
+    std::string fix =
+        is_confined(mode) ? allow_namespaces : "Check that bash or sh can be run there";
+    if (!outcome.ok() && launcher_ != default_launcher &&
+        !outcome.error().message.contains("sandbox cannot start")) {
+      fix = fmt::format(
+          "Check `launchers.{}`: its program must be installed, and must give a shell with no "
+          "prompt",
+          launch::launcher_of(settings.session));
+    }
     return {Health::failed,
             fmt::format("commands do not run under `{}`: {}", name_of(mode),
                         outcome.ok() ? trim(outcome.value().output) : outcome.error().message),
-            is_confined(mode) ? allow_namespaces : "Check that bash or sh can be run there"};
+            fix};
   }
 
   Finding limits() {
@@ -231,6 +254,7 @@ class Doctor {
   Environment environment_ = io::current_environment();
   Settings settings_;
   const FindingCallback& report_;
+  std::optional<std::string> launcher_;  ///< The default one, if its settings are sound.
   std::vector<codex::Provider> providers_;
 };
 
