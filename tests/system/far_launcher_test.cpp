@@ -148,6 +148,16 @@ TEST_CASE_METHOD(Contained, "a container has no privileges, and has its limits")
   CHECK(podman({"ps", "--all", "--quiet"}).empty());
 }
 
+TEST_CASE_METHOD(Contained, "a container can write a checkout's history, but not git's settings") {
+  sh("git init -q; chown -R 1000:1000 .git");
+  const auto before = contents(workspace / ".git/config");
+  open({.sandbox = Sandbox::external});
+  output_of("echo '#' >>.git/config; touch .git/hooks/pre-commit .git/index; mv .git moved");
+  CHECK(contents(workspace / ".git/config") == before);
+  CHECK_FALSE(fs::exists(workspace / ".git/hooks/pre-commit"));
+  CHECK(fs::exists(workspace / ".git/index"));
+}
+
 TEST_CASE_METHOD(Contained, "a workspace can be a volume, and only labelled volumes are removed") {
   operators.launchers["it"].workspace = Workspace::volume;
   const auto before = count_homes();

@@ -4,6 +4,8 @@
 
 #include <support/launched.hpp>
 
+#include <csignal>
+
 using namespace drover;
 using namespace drover::test;
 
@@ -64,10 +66,11 @@ TEST_CASE_METHOD(Wrapped, "bubblewrap shows a session its own files alone, even 
       .submit(running("echo of-the-other >$HOME/note; echo of-the-other >/tmp/note; setsid " +
                       sleeper.command() + " >/dev/null 2>&1 & sleep 0.1"))
       .get();
+  REQUIRE(eventually([&] { return sleeper.count() == 1; }));
 
   const auto seen = output_of(fmt::format(
       "cat {0}/home/private $HOME/note /tmp/note deep/.env; ls {1} {1}/cells/*; mv deep moved; "
-      "cat /proc/*/cmdline | tr '\\0' ' ' | grep -c '^sleep'; touch /usr/new /new $HOME/mine; ls "
+      "cat /proc/*/cmdline | tr '\\0' '\\n' | grep -c '^sleep'; touch /usr/new /new $HOME/mine; ls "
       "$HOME",
       scratch.path().string(), state.string()));
   CHECK_THAT(seen, !Contains("of-the-") && !Contains("journal") && Contains("mine"));
@@ -76,6 +79,96 @@ TEST_CASE_METHOD(Wrapped, "bubblewrap shows a session its own files alone, even 
   CHECK_THAT(requests().at(0).body, !Contains("of-the-user"));
   session->stop().get();
   CHECK_THAT(output_of("ls $HOME"), Contains("mine"));
+}
+
+TEST_CASE_METHOD(Wrapped, "a cell with the user's home plants no settings, and moves no login") {
+  const auto home = scratch / "home";
+  scratch.write("home/.codex/auth.json", "{}");
+  answer(running("mv .config a; mv .codex b; mkdir -p .config/drover; "
+                 "touch .config/drover/config.toml ran"),
+         {"--set", "session.launcher=bubblewrap", "--sandbox", "external", "--cwd", home});
+  CHECK(fs::exists(home / "ran"));
+  CHECK_FALSE(fs::exists(home / ".config/drover/config.toml"));
+  CHECK(fs::exists(home / ".codex/auth.json"));
+}
+
+TEST_CASE_METHOD(Wrapped, "a cell with no sandbox can commit, but gives git nothing to run") {
+  const std::string commit = "git -c user.name=a -c user.email=a@a commit -q --allow-empty -m ";
+  sh("git init -q; rm -rf .git/hooks; git config extensions.worktreeConfig true; " + commit +
+     "first; git worktree add -q ../linked; git worktree add -q ../unseen");
+  const auto linked = scratch / "linked";
+  const auto guarded = [&] {
+    return sh("cat .git/config .git/worktrees/*/commondir ../linked/.git");
+  };
+  const auto before = guarded();
+  open({.writable_roots = {{linked}}});
+  CHECK_THAT(output_of("git log --oneline"), Contains("first"));
+  open({.sandbox = Sandbox::external, .writable_roots = {{linked}}});
+  output_of(fmt::format(
+      "{0}second; (cd ../linked; {0}third); git config filter.x.clean x; mv .git moved; cd .git; "
+      "mkdir -p hooks; for file in config config.worktree hooks/pre-commit worktrees/*/commondir "
+      "worktrees/linked/config.worktree ../../linked/.git; do echo '#' >>$file; done",
+      commit));
+  CHECK(guarded() == before);
+  for (const char* name : {"hooks", "config.worktree", "worktrees/linked/config.worktree"})
+    CHECK(fs::is_empty(workspace / ".git" / name));
+  CHECK_THAT(sh("git log --oneline --all"), Contains("second") && Contains("third"));
+
+  // No mount keeps a file from being made, so it is for the batch to notice these.
+  output_of("cp -r .git/objects .git/refs .git/HEAD .");
+  for (const char* change : {"echo .. >.git/commondir", "rm .git/commondir; echo >.git/HEAD"}) {
+    CAPTURE(change);
+    output_of(change);
+    const auto finished =
+        drover({"batch", "-", "--worktree", "--worktree-dir", scratch / "worktrees"},
+               R"({"prompt":"hi"})");
+    CHECK_THAT(finished.output + finished.exit.errors, Contains("settings in another folder"));
+  }
+}
+
+TEST_CASE_METHOD(Wrapped, "bubblewrap shows the user's certificates, and follows no agent's link") {
+  scratch.write("home/private", "of-the-user");
+  sh("git init -q; rm -rf .git/hooks; ln -s ../../home .git/hooks; ln -s ../home/private link; "
+     "openssl req -x509 -newkey ed25519 -nodes -subj /CN=own -keyout /dev/null -out "
+     "../home/own.pem "
+     "2>&1; cp ../home/own.pem ../home/codex.pem; ln -s own.pem ../home/ca.pem");
+  const auto codex_roots = (scratch / "home/codex.pem").string();
+  environment["SSL_CERT_FILE"] = scratch / "home/ca.pem";
+  environment["CODEX_CA_CERTIFICATE"] = codex_roots;
+  environment["CURL_CA_BUNDLE"] = workspace / "link";
+  const auto seen =
+      answer(running(fmt::format(
+                 "cat $SSL_CERT_FILE {} | grep -c BEGIN | sed s/^/files=/; "
+                 "cat link .git/hooks/private; grep -ahz ^CODEX_CA /proc/*/environ | tr -d '\\0'",
+                 codex_roots)),
+             {"--set", "session.launcher=bubblewrap", "--sandbox", "external"});
+  CHECK_THAT(seen, Contains("files=2") && !Contains("of-the-user") &&
+                       Contains("CODEX_CA_CERTIFICATE=" + codex_roots));
+}
+
+TEST_CASE_METHOD(Wrapped, "a session whose launcher is gone says how it can be destroyed") {
+  open();
+  output_of("true");
+  operators.launchers.clear();
+  operators.session.launcher.reset();
+  session.reset();
+  engine.emplace(operators);
+  const fs::path home = *fs::directory_iterator(state / "homes");
+  CHECK_THAT(error_of([&] { engine->destroy("s"); }).message, Contains("delete " + home.string()));
+  fs::remove_all(home);
+  engine->destroy("s");
+  CHECK(engine->list({}, 1).empty());
+}
+
+TEST_CASE_METHOD(Launched, "Ctrl-C does not wait for a launcher that is still connecting") {
+  const Sleeper sleeper;
+  launch_with(R"({"kind":"command","silence":900,"command":["sh","-c","exec )" + sleeper.command() +
+              R"("]})");
+  Background running_drover(run_command("hi"));
+  REQUIRE(eventually([&] { return sleeper.count() == 1; }));
+  running_drover.process().signal(SIGINT);
+  running_drover.wait();
+  CHECK(eventually([&] { return sleeper.count() == 0; }));
 }
 
 TEST_CASE_METHOD(Wrapped,
@@ -188,6 +281,16 @@ TEST_CASE("frames come out as they went in, however the stream is cut") {
     }
     REQUIRE(got == sent);
   }
+}
+
+TEST_CASE("a far side that never starts is given up") {
+  const io::Passage passage{.name = "mute", .shell = {{"sleep", "900"}}, .silence = 50ms};
+  std::promise<io::Exit> exited;
+  io::Loop loop;
+  const auto process = io::passage_launcher(loop, [](const io::Job& job) { job(); })(
+      {.passage = std::make_shared<io::Passage>(passage)},
+      {[](const auto&) {}, [] {}, [&](const io::Exit& exit) { exited.set_value(exit); }});
+  CHECK_THAT(exited.get_future().get().describe(), Contains("does not answer"));
 }
 
 TEST_CASE("a far side that breaks the protocol is given up") {

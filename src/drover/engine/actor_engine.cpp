@@ -6,6 +6,7 @@
 #include <drover/io/workers.hpp>
 #include <drover/launch/choices.hpp>
 #include <drover/launch/environment.hpp>
+#include <drover/launch/local_provisioner.hpp>
 #include <drover/messages/text.hpp>
 
 namespace drover {
@@ -37,7 +38,7 @@ struct ActorEngine::State {
             settings.state_dir, [this](io::Job job) { writer.post(std::move(job)); },
             is_observed ? live_pace : commit_pace, !settings.sqlite_dir.empty(),
             [this](io::Job job) { tidier.post(std::move(job)); }),
-        provisioner(launch::local_provisioner(settings, environment)),
+        provisioner(launch::local_provisioner(settings, environment, closing.get_token())),
         own_loop(shared_loop != nullptr ? nullptr : std::make_unique<io::Loop>()),
         loop(own_loop ? *own_loop : *shared_loop),
         relay(loop),
@@ -65,6 +66,7 @@ struct ActorEngine::State {
   Environment environment = io::current_environment();
   Settings settings;
   io::Journal journal;
+  std::stop_source closing;
   std::unique_ptr<launch::Provisioner> provisioner;
   std::unique_ptr<io::Loop> own_loop;
   io::Loop& loop;
@@ -109,6 +111,8 @@ ActorEngine::ActorEngine(caf::actor_system& system, Settings settings, const Ext
 
 ActorEngine::~ActorEngine() {
   stop_and_wait(state_->system, state_->actors.supervisor);
+  // No actor is left to hear what a launcher answers.
+  state_->closing.request_stop();
   if (state_->gateway == nullptr) return;
   state_->gateway->stop();
   stop_and_wait(state_->system, state_->actors.commands);

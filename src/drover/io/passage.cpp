@@ -135,6 +135,7 @@ class NearEnd : public std::enable_shared_from_this<NearEnd> {
     if (phase_ == Phase::gone) return;
     shell_ = std::move(shell);
     shell_->write(fmt::format("exec {}\n", shell_word(passage_.outpost.string())));
+    if (!shell_exit_) deadline_->set(passage_.silence, [this] { give_up("it does not answer"); });
     pump();
   }
 
@@ -290,6 +291,7 @@ class NearEnd : public std::enable_shared_from_this<NearEnd> {
   void on_started() {
     if (phase_ != Phase::starting) nonsense();
     phase_ = Phase::running;
+    if (!shell_exit_) deadline_->cancel();
     for (auto& held : std::exchange(held_, {}))
       order(held.kind, held.number, std::move(held.bytes));
     beat();

@@ -1,5 +1,6 @@
 #include <drover/io/files.hpp>
 #include <drover/launch/environment.hpp>
+#include <drover/launch/guards.hpp>
 #include <drover/launch/launchers.hpp>
 
 #include <unistd.h>
@@ -15,6 +16,11 @@ using Strings = std::vector<std::string>;
 /// All else is left out, /home, /root, /run and /var with it.
 constexpr std::array system_folders{"/usr",   "/bin",    "/sbin", "/lib", "/lib32",
                                     "/lib64", "/libx32", "/etc",  "/opt", "/nix/store"};
+
+/// The ordinary variables that name a file of certificates.
+constexpr std::array certificate_variables{"SSL_CERT_FILE",      "CURL_CA_BUNDLE",
+                                           "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS",
+                                           "GIT_SSL_CAINFO",     "NIX_SSL_CERT_FILE"};
 
 /// The mounts of a cell, each behind those above it.
 class Layout {
@@ -68,6 +74,9 @@ class Bubblewrap final : public Launcher {
       return entry.first.starts_with("XDG_") || entry.first == "TMPDIR";
     });
     environment["HOME"] = cell_home;
+    for (const char* name : certificate_variables) {
+      if (const auto file = file_to_show(cell, name)) environment[name] = *file;
+    }
     return {std::move(arguments), std::move(environment), "/", cell.keeper};
   }
 
@@ -118,6 +127,9 @@ class Bubblewrap final : public Launcher {
       layout.add(cell_home, {"--bind", files_of(cell.home)});
     }
     for (const auto& folder : given_.mounts) layout.show(fs::canonical(folder), false);
+    for (const char* name : certificate_variables) {
+      if (const auto file = file_to_show(cell, name)) layout.show(*file, false);
+    }
     for (const auto& folder : cell.folders) layout.show(folder, true);
     for (const auto& path : cell.read_only) layout.show(path, false);
     for (const auto& path : cell.hidden) layout.hide(path);

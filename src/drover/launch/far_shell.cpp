@@ -35,8 +35,9 @@ std::string far_word(const std::filesystem::path& path) {
                                 : io::shell_word(text);
 }
 
-FarShell::FarShell(const io::Command& command, std::string launcher, Duration silence)
-    : launcher_(std::move(launcher)), silence_(silence) {
+FarShell::FarShell(const io::Command& command, std::string launcher, Duration silence,
+                   std::stop_token closing)
+    : launcher_(std::move(launcher)), silence_(silence), closing_(std::move(closing)) {
   process_ =
       io::local_launcher(loop_)(command, {[this](const std::string& bytes) {
                                             const std::lock_guard lock(mutex_);
@@ -65,9 +66,11 @@ void FarShell::await(std::unique_lock<std::mutex>& lock, const std::function<boo
                      Duration silence) {
   while (!holds()) {
     const auto heard = output_.size();
-    changed_.wait_for(lock, silence, [&] { return exit_ || output_.size() != heard; });
-    if (output_.size() != heard && output_.size() <= max_output_bytes) continue;
+    changed_.wait_for(lock, closing_, silence, [&] { return exit_ || output_.size() != heard; });
+    const bool is_closing = closing_.stop_requested();
+    if (!is_closing && output_.size() != heard && output_.size() <= max_output_bytes) continue;
     lost_ = true;
+    if (is_closing) throw Failure(ErrorCode::closed, "the engine is closing");
     throw Failure(ErrorCode::process_exited,
                   fmt::format("the launcher `{}` {}", launcher_,
                               exit_                     ? to_utf8(exit_->describe())

@@ -4,6 +4,7 @@
 
 #include <condition_variable>
 #include <mutex>
+#include <stop_token>
 
 namespace drover::launch {
 
@@ -22,8 +23,10 @@ struct Sight {
 /// A shell behind a launcher that runs errands, one at a time. Its calls block.
 class FarShell {
  public:
-  /// It is lost once it has been silent in an errand for `silence`.
-  FarShell(const io::Command& command, std::string launcher, Duration silence);
+  /// It is lost once it has been silent in an errand for `silence`, or is in one when `closing` is
+  /// requested.
+  FarShell(const io::Command& command, std::string launcher, Duration silence,
+           std::stop_token closing);
   FarShell(const FarShell&) = delete;
   FarShell& operator=(const FarShell&) = delete;
   ~FarShell();
@@ -43,9 +46,10 @@ class FarShell {
 
   std::string launcher_;
   Duration silence_;
+  std::stop_token closing_;
   bool lost_ = false;
   std::mutex mutex_;
-  std::condition_variable changed_;
+  std::condition_variable_any changed_;
   std::string output_;
   std::optional<io::Exit> exit_;
   io::Loop loop_;

@@ -4,6 +4,8 @@
 #include <drover/launch/site.hpp>
 #include <drover/messages/text.hpp>
 
+#include <fmt/core.h>
+
 namespace drover::launch {
 namespace {
 
@@ -60,8 +62,15 @@ void link_home(const Settings& settings, const std::string& own, const std::stri
 
 void remove_home(const Settings& settings, const std::string& name) {
   const auto home = home_at(settings, name);
-  if (const auto far = FarHome::at(home))
-    Site(settings, io::current_environment(), far->launcher).remove(*far);
+  try {
+    if (const auto far = FarHome::at(home))
+      Site(settings, io::current_environment(), far->launcher).remove(*far);
+  } catch (const Failure& failure) {
+    throw Failure(failure.error().code,
+                  fmt::format("{}. If the launcher is gone for good, delete {} and try again; what "
+                              "is behind it then stays there",
+                              trim(failure.what()), home.files.string()));
+  }
   fs::remove_all(home.databases);
   fs::remove_all(home.files);
   fs::remove(homes(settings) / name);

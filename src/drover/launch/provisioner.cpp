@@ -10,7 +10,7 @@
 #include <drover/launch/install.hpp>
 #include <drover/launch/kit.hpp>
 #include <drover/launch/launchers.hpp>
-#include <drover/launch/provisioner.hpp>
+#include <drover/launch/local_provisioner.hpp>
 #include <drover/launch/site.hpp>
 #include <drover/launch/token_broker.hpp>
 #include <drover/launch/trust_roots.hpp>
@@ -71,9 +71,10 @@ void pin_catalog(io::Command& command, int position, const fs::path& catalog) {
 
 class LocalProvisioner final : public Provisioner {
  public:
-  LocalProvisioner(Settings settings, Environment environment)
+  LocalProvisioner(Settings settings, Environment environment, std::stop_token closing)
       : settings_(std::move(settings)),
         environment_(std::move(environment)),
+        closing_(std::move(closing)),
         visible_(visible_environment(environment_, settings_)),
         roots_(settings_.state_dir / "roots", ca_bundle(environment_)) {}
 
@@ -224,7 +225,8 @@ class LocalProvisioner final : public Provisioner {
 
   Site& site(const std::string& launcher) {
     std::unique_lock lock(sites_mutex_);
-    const auto [entry, is_new] = sites_.try_emplace(launcher, settings_, environment_, launcher);
+    const auto [entry, is_new] =
+        sites_.try_emplace(launcher, settings_, environment_, launcher, closing_);
     lock.unlock();
     if (is_new) sweep_spare_homes(settings_, launcher);
     return entry->second;
@@ -374,6 +376,7 @@ class LocalProvisioner final : public Provisioner {
 
   Settings settings_;
   Environment environment_;
+  std::stop_token closing_;
   Environment visible_;
   TrustRoots roots_;
   std::mutex mutex_;
@@ -390,7 +393,13 @@ class LocalProvisioner final : public Provisioner {
 }  // namespace
 
 std::unique_ptr<Provisioner> local_provisioner(Settings settings, Environment environment) {
-  return std::make_unique<LocalProvisioner>(std::move(settings), std::move(environment));
+  return local_provisioner(std::move(settings), std::move(environment), {});
+}
+
+std::unique_ptr<Provisioner> local_provisioner(Settings settings, Environment environment,
+                                               std::stop_token closing) {
+  return std::make_unique<LocalProvisioner>(std::move(settings), std::move(environment),
+                                            std::move(closing));
 }
 
 std::optional<Error> version_mismatch(const CodexSettings& wanted, std::string_view version) {

@@ -1,5 +1,6 @@
 #include <drover/io/passage.hpp>
 #include <drover/launch/environment.hpp>
+#include <drover/launch/guards.hpp>
 #include <drover/launch/homes.hpp>
 #include <drover/launch/launchers.hpp>
 #include <drover/launch/site.hpp>
@@ -18,6 +19,7 @@ namespace fs = std::filesystem;
 using Clock = std::chrono::steady_clock;
 
 constexpr std::size_t max_record_bytes = 64U << 10U;
+constexpr auto own_roots_variable = "CODEX_CA_CERTIFICATE";
 
 fs::path record_of(const Home& home) { return home.files / "far.json"; }
 
@@ -80,11 +82,13 @@ std::optional<FarHome> FarHome::at(const Home& home) {
   return far;
 }
 
-Site::Site(const Settings& settings, const Environment& environment, std::string launcher)
+Site::Site(const Settings& settings, const Environment& environment, std::string launcher,
+           std::stop_token closing)
     : settings_(settings),
       environment_(environment),
       name_(std::move(launcher)),
       silence_(find_launcher(settings, name_).silence),
+      closing_(std::move(closing)),
       launcher_(make_launcher(settings, name_)),
       grants_name_("grants-" + random_name()) {
   if (!launcher_) {
@@ -95,6 +99,7 @@ Site::Site(const Settings& settings, const Environment& environment, std::string
 }
 
 Cell Site::cell(std::string home, std::vector<fs::path> folders) const {
+  if (traits_.shows_workspace) reserve_settings_dir(environment_, {std::from_range, folders});
   return {.run = random_name(),
           .home = std::move(home),
           .folders = std::move(folders),
@@ -107,14 +112,12 @@ void Site::add_programs(Cell& cell, const Programs& programs) const {
   cell.keeper = programs.kit / "keeper";
   cell.read_only = {settings_.data_dir, programs.outpost};
   if (!io::is_within(programs.package, settings_.data_dir)) cell.read_only.insert(programs.package);
+  if (const auto file = file_to_show(cell, own_roots_variable)) cell.read_only.insert(*file);
   if (!traits_.shows_workspace || cell.folders.empty()) return;
   if (const auto repository = repository_of_worktree(settings_, cell.folders.front()))
     cell.read_only.insert(*repository);
-  auto guarded = cell.read_only;
-  guarded.insert_range(cell.hidden);
-  for (const auto& folder : parents_to_pin(guarded, {std::from_range, cell.folders})) {
-    if (!is_within_any(folder, guarded)) cell.folders.push_back(folder);
-  }
+  guard_git(cell);
+  pin_parents(cell);
 }
 
 io::Command Site::shell_in(const Cell& cell) const {
@@ -126,7 +129,7 @@ io::Command Site::shell_in(const Cell& cell) const {
 /// Where all shells are in one place, one stays, so that a session's start waits for no connection.
 void Site::errand(const Cell& cell, const std::function<void(FarShell&)>& work) {
   if (traits_.has_cells) {
-    FarShell shell(shell_in(cell), name_, silence_);
+    FarShell shell(shell_in(cell), name_, silence_, closing_);
     return work(shell);
   }
   const auto asked = Clock::now();
@@ -135,7 +138,7 @@ void Site::errand(const Cell& cell, const std::function<void(FarShell&)>& work) 
   if (loss_ && lost_at_ > asked) throw Failure(*loss_);
   for (bool is_new = false;;) {
     is_new = !shell_;
-    if (is_new) shell_.emplace(shell_in(cell), name_, silence_);
+    if (is_new) shell_.emplace(shell_in(cell), name_, silence_, closing_);
     try {
       return work(*shell_);
     } catch (const Failure& failure) {
@@ -325,6 +328,12 @@ io::Command Site::command(const Kit& kit, const HostSpec& host, bool is_codex) {
 
   auto environment = visible_environment(there->environment, settings_);
   environment.merge(proxy_variables(there->environment));
+  // Drover's own value names a file of this machine, which only a cell can show.
+  auto roots = variable(there->environment, own_roots_variable);
+  if (const auto own = variable(environment_, own_roots_variable);
+      traits_.shows_programs && !own.empty())
+    roots = file_to_show(place, own_roots_variable).value_or(fs::absolute(own));
+  if (!roots.empty()) environment[own_roots_variable] = roots;
   environment["CODEX_HOME"] = environment["CODEX_SQLITE_HOME"] = codex_home;
   environment["NO_COLOR"] = "1";
   if (!is_codex || !host.reaches_out) environment["PATH"] = programs.kit / "bin";

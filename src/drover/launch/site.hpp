@@ -19,8 +19,9 @@ struct FarHome {
 /// The place behind one launcher, and all that Drover does there. Calls may block and overlap.
 class Site {
  public:
-  /// It starts nothing. `settings` must outlive it.
-  Site(const Settings& settings, const Environment& environment, std::string launcher);
+  /// It starts nothing. `settings` must outlive it. See `FarShell` for `closing`.
+  Site(const Settings& settings, const Environment& environment, std::string launcher,
+       std::stop_token closing = {});
 
   /// Looks at the workspace as it is now. Throws `unsupported` for what cannot work there.
   Grounds grounds(const Kit& kit, const SessionId& session, const codex::Choices& choices);
@@ -58,6 +59,7 @@ class Site {
   Environment environment_;
   std::string name_;
   Duration silence_;
+  std::stop_token closing_;
   std::shared_ptr<Launcher> launcher_;
   Launcher::Traits traits_;
   std::string grants_name_;  ///< New for each site, so that no grant outlives its Drover.

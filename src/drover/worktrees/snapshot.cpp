@@ -120,6 +120,14 @@ Snapshot::Snapshot(fs::path checkout, const fs::path& scratch, const std::set<fs
 void Snapshot::locate() {
   git_dir_ = own_.line({"rev-parse", "--absolute-git-dir"});
   const auto link = git_dir_ / "commondir";
+  // An agent that may commit can do either, and so give git settings of its own.
+  if (const auto usual = checkout_ / ".git";
+      fs::is_directory(usual) && (!fs::equivalent(usual, git_dir_) || fs::exists(link))) {
+    throw Failure(ErrorCode::conflict,
+                  fmt::format("{} is damaged or has a `commondir`, so git would obey the settings "
+                              "in another folder. Check what has changed it",
+                              usual.string()));
+  }
   common_dir_ =
       fs::canonical(fs::exists(link) ? git_dir_ / trim(read_file(link, PATH_MAX)) : git_dir_);
   own_ = own_.with("GIT_DIR", git_dir_).on(checkout_, index_);
