@@ -1,5 +1,6 @@
 #include <drover/io/files.hpp>
 #include <drover/launch/environment.hpp>
+#include <drover/launch/guards.hpp>
 #include <drover/launch/workspace.hpp>
 #include <drover/messages/settings_json.hpp>
 #include <drover/messages/text.hpp>
@@ -150,11 +151,7 @@ codex::Confinement confine(const Settings& settings, const Environment& environm
     add_if_present(roots, "/tmp");
     add_if_present(roots, variable(environment, "TMPDIR"));
   }
-  // Settings that do not exist yet could be planted, so their folder is made, to be hidden.
-  const auto settings_dir = default_config_file(environment).parent_path();
-  if (!settings_dir.empty() && is_within_any(fs::weakly_canonical(settings_dir), roots)) {
-    io::make_private_dir(settings_dir);
-  }
+  reserve_settings_dir(environment, roots);
 
   Paths programs{settings.data_dir};
   add_if_present(programs, settings.codex.path);
