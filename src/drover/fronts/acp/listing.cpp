@@ -64,7 +64,7 @@ void list_sessions(Link& link, const RequestHandle& request) {
   }
   if (params["cursor"].exists()) {
     listing->cursor = params["cursor"].text();
-    if (listing->cursor.find('/' + std::string(session_prefix)) == std::string::npos)
+    if (!listing->cursor.contains('/' + std::string(session_prefix)))
       refuse_params("`cursor` must be the `nextCursor` of an earlier list");
   }
   read_on(link, listing, {});

@@ -62,7 +62,7 @@ std::optional<std::vector<std::string>> match(std::string_view shape,
 
 void start(Call& call, const Route& route, std::vector<std::string> ids, std::string_view body) {
   for (const auto& [name, value] : call.target.query) {
-    if (fmt::format(" {} ", route.parameters).find(' ' + name + ' ') == std::string::npos)
+    if (!fmt::format(" {} ", route.parameters).contains(' ' + name + ' '))
       throw Failure(ErrorCode::invalid_input,
                     fmt::format("unknown parameter `{}`; known here: {}", name,
                                 route.parameters.empty() ? "none" : route.parameters));
