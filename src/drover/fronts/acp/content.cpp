@@ -111,7 +111,7 @@ McpServers read_servers(const std::vector<JsonView>& servers) {
 }
 
 std::filesystem::path read_folder(const JsonView& path, std::string_view key) {
-  const auto text = path.text();
+  auto text = path.text();
   if (!text.starts_with('/') || text.contains('\0'))
     refuse_params(fmt::format("`{}` needs an absolute path", key));
   return text;
