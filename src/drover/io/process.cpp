@@ -199,11 +199,20 @@ class Child : public std::enable_shared_from_this<Child> {
   }
 
   void watch_errors() {
-    errors_.async_read_some(asio::buffer(error_chunk_),
-                            [self = shared_from_this()](const auto& error, std::size_t size) {
-                              self->exit_.add_errors({self->error_chunk_.data(), size});
-                              if (!error) self->watch_errors();
-                            });
+    errors_.async_wait(Descriptor::wait_read, [self = shared_from_this()](const auto& error) {
+      if (!error && self->take_errors()) self->watch_errors();
+    });
+  }
+
+  /// Takes what stderr holds, up to a full pipe. Tells whether more can come.
+  bool take_errors() {
+    boost::system::error_code error;
+    for (std::size_t taken = 0; !error && taken < pipe_bytes;) {
+      const auto size = errors_.read_some(asio::buffer(error_chunk_), error);
+      exit_.add_errors({error_chunk_.data(), size});
+      taken += size;
+    }
+    return !error || error == asio::error::would_block;
   }
 
   void on_exit(bool status_known) {
@@ -213,11 +222,13 @@ class Child : public std::enable_shared_from_this<Child> {
     // Its destructor would otherwise signal whichever child has the id by then.
     process_->detach();
     process_.reset();
-    // One more turn of the loop lets a read of stderr that is ready finish first.
     asio::post(errors_.get_executor(), [self = shared_from_this()] {
+      self->take_errors();
       if (!self->abandoned_) self->events_.exited(self->exit_);
     });
   }
+
+  static constexpr std::size_t pipe_bytes = 65536;
 
   ProcessEvents events_;
   bool kept_;
@@ -230,7 +241,7 @@ class Child : public std::enable_shared_from_this<Child> {
   std::string queued_;
   std::string writing_;
   Exit exit_;
-  std::array<char, 65536> chunk_{};
+  std::array<char, pipe_bytes> chunk_{};
   std::array<char, 4096> error_chunk_{};
   bool closing_ = false;
   bool abandoned_ = false;
