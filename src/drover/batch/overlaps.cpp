@@ -87,10 +87,7 @@ void Overlaps::compare() {
   auto now = is_too_large_ ? std::nullopt : worktrees::Listing::of(folder_, ".git", max_entries);
   is_too_large_ = !now;
   if (now && listing_) {
-    for (const auto& path : now->changed_since(*listing_)) {
-      // A folder loses no work, and Codex's sandbox makes some for as long as a command runs.
-      if (!path.ends_with("/.")) attribute(path);
-    }
+    for (const auto& path : now->changed_since(*listing_)) attribute(path);
   }
   listing_ = std::move(now);
 }

@@ -31,6 +31,8 @@ std::optional<Listing> Listing::of(const std::filesystem::path& folder,
     const auto prefix = std::move(pending.back());
     pending.pop_back();
     const std::unique_ptr<DIR, CloseFolder> open(opendir((folder / prefix).c_str()));
+    // Codex's sandbox makes folders that last as long as one command.
+    if (!open && errno == ENOENT && !prefix.empty()) continue;
     if (!open) {
       // It counts as a file, since it may hold any.
       listing.stamps_[prefix + '.'] = "unreadable";
