@@ -35,6 +35,13 @@ std::string sha512(const File& file) {
   return base64(sum);
 }
 
+std::string hex_sha512(const File& file) {
+  std::string text;
+  for (const char byte : from_base64(sha512(file), "a hash"))
+    text += fmt::format("{:02x}", static_cast<unsigned char>(byte));
+  return text;
+}
+
 void unpack(const File& tarball, const fs::path& folder) {
   rewind(tarball);
   const std::unique_ptr<archive, decltype(&archive_read_free)> reader(archive_read_new(),

@@ -35,7 +35,7 @@ class HttpServer::State : public std::enable_shared_from_this<State> {
     fcntl(acceptor_.native_handle(), F_SETFD, FD_CLOEXEC);
     is_on_loopback = endpoint.address().is_loopback();
     url = fmt::format("{}://{}:{}", site_->options.tls_certificate.empty() ? "http" : "https",
-                      !host.contains(':') ? host : "[" + host + "]",
+                      host.contains(':') ? "[" + host + "]" : host,
                       acceptor_.local_endpoint().port());
     site_->options.max_connections = std::min(site_->options.max_connections, spare_descriptors());
   }

@@ -28,13 +28,6 @@ printf '\0%s\0' "$(ls -A /etc/codex/rules 2>/dev/null)"
 cat /proc/$$/environ
 )sh";
 
-std::string hex_sha512(const io::File& file) {
-  std::string text;
-  for (const char byte : from_base64(io::sha512(file), "a hash"))
-    text += fmt::format("{:02x}", static_cast<unsigned char>(byte));
-  return text;
-}
-
 /// Copies programs into a new folder there, which gets its name only once all is whole.
 class Staging {
  public:
@@ -105,7 +98,7 @@ class Staging {
                  file.read(size), long_time);
     }
     waiting_ += fmt::format("(cd {}; printf '%s  %s\\n' {} {} | sha512sum -c >&2)\n",
-                            far_word(stage_), hex_sha512(file), far_word(name));
+                            far_word(stage_), io::hex_sha512(file), far_word(name));
   }
 
   /// Another Drover may have been quicker.

@@ -33,7 +33,7 @@ class ModelServer::State {
       tls_->use_certificate_chain_file(options_.tls_certificate);
       tls_->use_private_key_file(options_.tls_key, asio::ssl::context::pem);
     }
-    const auto host = !options_.host.contains(':') ? options_.host : "[" + options_.host + "]";
+    const auto host = options_.host.contains(':') ? "[" + options_.host + "]" : options_.host;
     url_ = fmt::format("{}://{}:{}/v1", tls_ ? "https" : "http", host,
                        acceptor_.local_endpoint().port());
     accept();

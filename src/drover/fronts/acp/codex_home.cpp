@@ -188,7 +188,7 @@ class Reader {
                       provider.texts("http_headers")};
     if (endpoint.url.empty()) endpoint.url = "https://api.openai.com/v1";
     for (const auto& [key, value] : provider.texts("query_params")) {
-      endpoint.url += !endpoint.url.contains('?') ? '?' : '&';
+      endpoint.url += endpoint.url.contains('?') ? '&' : '?';
       endpoint.url += escaped(key) + '=' + escaped(value);
     }
     for (const auto& [header, name] : provider.texts("env_http_headers")) {

@@ -27,10 +27,7 @@ std::string sha512_of(const TemplateOptions& options) {
     throw Failure(ErrorCode::invalid_input,
                   fmt::format("--drover-file: {} is not a file", options.drover_file));
   }
-  std::string digits;
-  for (const char byte : from_base64(io::sha512(io::File(options.drover_file, O_RDONLY)), "a hash"))
-    digits += fmt::format("{:02x}", static_cast<unsigned char>(byte));
-  return digits;
+  return io::hex_sha512(io::File(options.drover_file, O_RDONLY));
 }
 
 std::string url_word(const std::string& url, std::string_view flag) {
