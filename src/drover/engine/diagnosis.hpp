@@ -20,8 +20,8 @@ struct Finding {
 using FindingCallback = std::function<void(std::string_view check, const Finding&)>;
 
 /// Checks what a session with the default settings needs, and reports each check as it ends:
-/// `state`, `codex`, `credentials`, `endpoint`, `sandbox` and `limits`. It downloads nothing, and
-/// sends no key anywhere unless `calls_model` adds `model`, which runs one short turn.
+/// `state`, `codex`, `launchers`, `credentials`, `endpoint`, `sandbox` and `limits`. It downloads
+/// nothing, and sends no key anywhere unless `calls_model` adds `model`, which runs one short turn.
 void diagnose(const Settings& settings, bool calls_model, const FindingCallback& report);
 
 }  // namespace drover
